@@ -1,0 +1,69 @@
+#ifndef OPS_CORE_ALGORITHM_H_
+#define OPS_CORE_ALGORITHM_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "ops/core/problem.h"
+
+namespace convxla {
+
+class Device;
+
+// What, beside the problem, shapes the way that an algorithm works.
+struct Resources {
+  int threads = 1;
+  bool tensor_cores = false;
+};
+
+// Scratch, and every buffer that the engine lays out, starts at a multiple of this.
+constexpr int64_t kScratchAlignment = 256;
+
+// One way to compute convolutions. It has no state that a caller can observe, so any number of
+// threads may use it at once. The launcher reshapes a problem to suit the traits before it calls
+// any method, and never passes an empty problem.
+class Algorithm {
+ public:
+  struct Traits {
+    // Stored in tuning files and denylists, so it never changes.
+    std::string name;
+    // Takes only the GEMM shortcuts, as a 1-D problem with batch 1 and a filter of size 1.
+    bool matrix_product = false;
+    // Rounds relative to the largest value in a tile (Winograd, FFT).
+    bool transform = false;
+    bool deterministic = true;
+    bool asymmetric_padding = true;
+    bool fuses_epilogue = true;
+    // The layout to transpose to first, if any.
+    std::optional<Layout> layout;
+    // Whether it can do without that transpose when scratch is short.
+    bool layout_optional = false;
+    // Wants OHWI filters with channels-last images, and OIHW with channels-first.
+    bool output_major_filter = false;
+  };
+
+  explicit Algorithm(Traits traits) : traits_(std::move(traits)) {}
+  virtual ~Algorithm() = default;
+
+  const Traits& traits() const { return traits_; }
+  const std::string& name() const { return traits_.name; }
+
+  // Why it does not take the problem, or "" if it does. What it takes, it must solve; the other
+  // methods are called only for such problems.
+  virtual std::string Refusal(const Problem& problem, const Resources& resources) const = 0;
+  virtual int64_t ScratchBytes(const Problem& problem, const Resources& resources) const = 0;
+  // The expected work, comparable among one device's algorithms. On CPU it is in processor cycles.
+  virtual double Cost(const Problem& problem, const Resources& resources) const = 0;
+  // Writes every element of the result, and nothing else but scratch. Throws if it can't launch.
+  virtual void Run(const Problem& problem, const Resources& resources, const Operands& operands,
+                   void* scratch, Device& device) const = 0;
+
+ private:
+  Traits traits_;
+};
+
+}  // namespace convxla
+
+#endif  // OPS_CORE_ALGORITHM_H_

@@ -1,0 +1,67 @@
+GLUE = [
+    "@tf_convxla//ops/tensorflow:__pkg__",
+    "@tf_convxla//ops/xla:__pkg__",
+]
+
+cc_library(
+    name = "tensorflow",
+    srcs = [
+        "libtensorflow_cc.so.2",
+        "libtensorflow_framework.so.2",
+    ],
+    visibility = GLUE,
+    deps = [":headers"],
+)
+
+cc_library(
+    name = "headers",
+    hdrs = glob(
+        ["include/%s/**" % folder for folder in [
+            "Eigen",
+            "absl",
+            "external/farmhash_archive",
+            "external/highwayhash",
+            "google",
+            "ml_dtypes",
+            "tensorflow",
+            "tsl",
+            "unsupported",
+            "xla",
+        ]],
+    ),
+    defines = [
+        "_GLIBCXX_USE_CXX11_ABI=1",
+        "EIGEN_MAX_ALIGN_BYTES=64",
+    ],
+    includes = [
+        "include",
+        "include/external/farmhash_archive/src",
+        "include/external/highwayhash",
+    ],
+    visibility = GLUE,
+)
+
+# Headers only: Highway's run-time dispatch is inside TensorFlow's library.
+cc_library(
+    name = "highway",
+    hdrs = glob(["include/external/highway/hwy/**/*.h"]),
+    includes = ["include/external/highway"],
+    visibility = ["@tf_convxla//ops/cpu:__subpackages__"],
+)
+
+# Missing from the wheels that have no GPU support, as on Arm.
+cc_library(
+    name = "cuda_headers",
+    hdrs = glob(
+        [
+            "include/third_party/gpus/cuda/include/**",
+            "include/third_party/gpus/cudnn/include/**",
+        ],
+        allow_empty = True,
+    ),
+    includes = [
+        "include/third_party/gpus/cuda/include",
+        "include/third_party/gpus/cudnn/include",
+    ],
+    visibility = ["@tf_convxla//ops/cuda:__pkg__"],
+)

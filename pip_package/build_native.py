@@ -1,0 +1,38 @@
+"""Builds the shared libraries and copies them into a folder, by default the source package."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import bazel_runner
+
+LIBRARIES = (
+    "ops/libconvxla_ops.so",
+    "ops/engine/libconvxla_engine.so",
+    "ops/xla/libconvxla_handlers.so",
+)
+
+
+def build(
+    destination: Path,
+    options: Sequence[str] = (),
+    startup_options: Sequence[str] = (),
+    links: Path = bazel_runner.ROOT,
+) -> list[Path]:
+    """`links` is where Bazel puts its links to the outputs."""
+    if bazel_runner.run(
+        ["build", f"--symlink_prefix={links}/bazel-", *options, "//:native"], startup_options
+    ):
+        raise SystemExit("Building tf_convxla's native code failed; Bazel's messages are above.")
+    copies = [destination / Path(library).name for library in LIBRARIES]
+    for library, copy in zip(LIBRARIES, copies, strict=True):
+        copy.unlink(missing_ok=True)  # A running process may have the old one mapped.
+        shutil.copyfile(links / "bazel-bin" / library, copy)
+    return copies
+
+
+if __name__ == "__main__":
+    build(bazel_runner.ROOT / "tf_convxla", sys.argv[1:])
