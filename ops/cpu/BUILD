@@ -1,0 +1,13 @@
+load("//pip_package/bazel:rules.bzl", "convxla_folder")
+
+convxla_folder(
+    name = "cpu",
+    visibility = [
+        "//ops/engine:__pkg__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//ops/core",
+        "//ops/cpu/kernels",
+    ],
+)

@@ -1,0 +1,23 @@
+// The CPU algorithms. docs/algorithms.md says what each is good for.
+#ifndef OPS_CPU_ALGORITHMS_H_
+#define OPS_CPU_ALGORITHMS_H_
+
+#include <memory>
+
+#include "ops/core/algorithm.h"
+
+namespace convxla::cpu {
+
+// Which side of Winograd's products is transformed once, into memory that all threads share. The
+// other is transformed piece by piece in each thread's cache.
+enum class WinogradSchedule { kManyTiles, kFewTiles };
+
+std::shared_ptr<const Algorithm> Gemm();
+std::shared_ptr<const Algorithm> Direct();
+std::shared_ptr<const Algorithm> Depthwise();
+std::shared_ptr<const Algorithm> Winograd(int points, WinogradSchedule schedule);
+std::shared_ptr<const Algorithm> Naive();
+
+}  // namespace convxla::cpu
+
+#endif  // OPS_CPU_ALGORITHMS_H_

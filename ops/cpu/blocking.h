@@ -1,0 +1,81 @@
+// What the algorithms share when they cut work into blocks.
+#ifndef OPS_CPU_BLOCKING_H_
+#define OPS_CPU_BLOCKING_H_
+
+#include <algorithm>
+#include <cstdint>
+
+#include "ops/core/arithmetic.h"
+#include "ops/cpu/kernels/kernels.h"
+
+namespace convxla::cpu {
+
+struct Range {
+  int64_t begin, size;
+  int64_t end() const { return begin + size; }
+};
+
+// `total` items in blocks of `block`; the last may be short.
+struct Split {
+  int64_t total = 0, block = 1;
+
+  // As few blocks as possible of at most about `limit`, equal and a multiple of `unit`.
+  static Split Even(int64_t total, int64_t limit, int64_t unit = 1) {
+    return {total, EvenBlock(CeilDiv(total, unit), limit / unit) * unit};
+  }
+  // At most `count` blocks.
+  static Split Into(int64_t total, int64_t count, int64_t unit = 1) {
+    return {total, RoundUp(CeilDiv(total, std::max<int64_t>(count, 1)), unit)};
+  }
+  int64_t count() const { return CeilDiv(total, block); }
+  Range operator[](int64_t i) const { return {i * block, std::min(block, total - i * block)}; }
+};
+
+// Output channels in panels that one register tile covers.
+inline Split Panels(int64_t channels, const ProductKernels& kernels) {
+  return Split::Even(channels, kernels.tile_vectors * kernels.lanes, kernels.lanes);
+}
+
+inline TileKernel TileFor(const ProductKernels& kernels, int64_t rows, int64_t columns) {
+  return kernels.tile[rows - 1][CeilDiv(columns, kernels.lanes) - 1];
+}
+
+// Cost models count vector operations. Processors do about 64 bytes of them in a cycle, or two
+// narrower vectors.
+inline double CyclesPerVector(const ProductKernels& kernels) {
+  return kernels.lanes * kernels.element_bytes >= 64 ? 1 : 0.5;
+}
+
+// The least odd number of cache lines that holds `floats`. Rows that far apart use every set of a
+// cache, where a power of two would use few.
+constexpr int64_t SpreadPitch(int64_t floats) { return (CeilDiv(floats, 16) | 1) * 16; }
+
+// Lays buffers out one after another.
+class ScratchLayout {
+ public:
+  // The offset of a buffer whose size in bytes is the product of the factors. A size too large for
+  // any machine saturates, and so fails the scratch limit.
+  template <class... Factors>
+  int64_t Add(Factors... factors) {
+    const int64_t offset = bytes_;
+    const double total = bytes_ + (static_cast<double>(factors) * ...);
+    bytes_ = RoundUp(static_cast<int64_t>(std::min(total, 0x1p52)), 64);
+    return offset;
+  }
+  int64_t bytes() const { return bytes_; }
+
+ private:
+  int64_t bytes_ = 0;
+};
+
+template <class T = char>
+T* At(void* base, int64_t byte_offset) {
+  return reinterpret_cast<T*>(static_cast<char*>(base) + byte_offset);
+}
+
+// The single segment of a tile whose rows are contiguous.
+inline constexpr int64_t kOneSegment[1] = {0};
+
+}  // namespace convxla::cpu
+
+#endif  // OPS_CPU_BLOCKING_H_

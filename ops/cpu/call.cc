@@ -1,0 +1,131 @@
+#include "ops/cpu/call.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "ops/core/reference.h"
+#include "ops/cpu/cpu_device.h"
+#include "ops/cpu/instruction_set.h"
+#include "ops/cpu/parallel_for.h"
+
+namespace convxla::cpu {
+namespace {
+
+// Waking a thread takes about as long as this many cycles of work.
+constexpr double kCyclesPerWorker = 60e3;
+
+OutputStage MakeStage(const Problem& problem, const Operands& operands) {
+  OutputStage stage{ActiveKernels().store, operands.result(problem.kind), problem.result().type,
+                    true, 1};
+  if (problem.kind != Kind::kFused) return stage;
+  const Epilogue& epilogue = problem.epilogue;
+  stage.scale = static_cast<float>(operands.scale);
+  if (epilogue.channel_scale) stage.channel_scale = static_cast<float*>(operands.channel_scale);
+  if (epilogue.bias) stage.bias = static_cast<float*>(operands.bias);
+  if (epilogue.side_input) stage.side_input = operands.side_input;
+  stage.side_type = epilogue.side_type;
+  stage.side_scale = static_cast<float>(operands.side_scale);
+  stage.activation = epilogue.activation;
+  stage.slope = static_cast<float>(operands.slope);
+  stage.truncate = epilogue.rounding == Rounding::kTruncate;
+  stage.plain = operands.scale == 1 && !stage.channel_scale && !stage.bias && !stage.side_input &&
+                stage.activation == Activation::kNone;
+  return stage;
+}
+
+}  // namespace
+
+const ProductKernels& ProductKernelsFor(DType type) {
+  const Kernels& kernels = ActiveKernels();
+  if (ComputesInFloat32(type)) return kernels.f32;
+  return type == DType::kF64 ? kernels.f64 : type == DType::kI32 ? kernels.i32 : kernels.i8;
+}
+
+int Workers(const Problem& problem, const Resources& resources) {
+  const double cycles = problem.multiply_adds() / std::min<int64_t>(problem.out_channels, 16) +
+                        (problem.input().elements() + problem.output().elements()) / 2.;
+  return static_cast<int>(std::clamp<double>(cycles / kCyclesPerWorker, 1, resources.threads));
+}
+
+Call::Call(const Problem& problem, const Operands& operands, void* scratch, Device& device)
+    : problem_(problem),
+      operands_(operands),
+      scratch_(scratch),
+      device_(device),
+      input_(problem.kind == Kind::kBackwardInput ? operands.output : operands.input),
+      element_bytes_(SizeOf(problem.type)),
+      channel_step_(problem.result().strides[4]),
+      stage_(MakeStage(problem, operands)),
+      has_vector_stage_(channel_step_ == 1 && stage_.type != DType::kF64 &&
+                        stage_.type != DType::kI32) {}
+
+void Call::Store(const void* sums, int64_t sums_step, int64_t rows, const int64_t* offsets,
+                 Range channels) const {
+  if (has_vector_stage_) {
+    stage_.store(static_cast<const float*>(sums), sums_step, rows,
+                 {&stage_, offsets, channels.begin, channels.size});
+    return;
+  }
+  const DType sums_type = IsInteger(problem_.type) ? DType::kI32 : problem_.vector_type();
+  const int64_t width = SizeOf(sums_type);
+  for (int64_t r = 0; r < rows; ++r) {
+    if (stage_.plain && channel_step_ == 1) {
+      std::memcpy(At(stage_.data, (offsets[r] + channels.begin) * width),
+                  static_cast<const char*>(sums) + r * sums_step * width, channels.size * width);
+      continue;
+    }
+    for (int64_t k = channels.begin; k < channels.end(); ++k) {
+      const double sum = LoadElement(sums, sums_type, r * sums_step + k - channels.begin);
+      const int64_t index = offsets[r] + k * channel_step_;
+      if (stage_.plain) {
+        StoreElement(stage_.data, stage_.type, index, sum);
+      } else {
+        StoreWithEpilogue(problem_, operands_, index, k, sum);
+      }
+    }
+  }
+}
+
+void Call::ParallelFor(int64_t tasks, int workers,
+                       const std::function<void(int64_t, int)>& body) const {
+  cpu::ParallelFor(static_cast<CpuDevice&>(device_).pool(), tasks, workers, body);
+}
+
+void Call::ZeroUnreached(const std::vector<Correlation>& phases) const {
+  if (problem_.kind != Kind::kBackwardInput) return;
+  const TensorShape result = problem_.result();
+  int64_t reached = 0;
+  for (const Correlation& phase : phases) reached += phase.pixels() * problem_.in_channels;
+  if (reached == result.elements()) return;
+  const Split pieces{result.bytes(), 256 << 10};
+  ParallelFor(pieces.count(), device_.threads(), [&](int64_t i, int) {
+    std::memset(At(stage_.data, pieces[i].begin), 0, pieces[i].size);
+  });
+}
+
+void Call::RepairPadding(const std::vector<Correlation>& phases) const {
+  if (problem_.kind != Kind::kBackwardInput || IsInteger(problem_.type)) return;
+  const auto is_finite = [&](const void* data, int64_t index) {
+    return std::isfinite(LoadElement(data, problem_.type, index));
+  };
+  // Such a weight spoils a channel in every pixel of its phase, so one pixel tells.
+  bool suspect = false;
+  for (const Correlation& phase : phases) {
+    for (int64_t c = 0; phase.reads_padding() && c < problem_.in_channels; ++c) {
+      suspect |= !is_finite(stage_.data, phase.output_origin + c * channel_step_);
+    }
+  }
+  if (!suspect) return;
+  const int64_t weights = problem_.filter().elements();
+  int64_t finite = 0;
+  while (finite < weights && is_finite(operands_.filter, finite)) ++finite;
+  if (finite == weights) return;
+  const Split pieces{problem_.result().elements(), 4096};
+  ParallelFor(pieces.count(), device_.threads(), [&](int64_t piece, int) {
+    for (int64_t i = pieces[piece].begin; i < pieces[piece].end(); ++i) {
+      if (!is_finite(stage_.data, i)) RunReference(problem_, operands_, i, i + 1);
+    }
+  });
+}
+
+}  // namespace convxla::cpu

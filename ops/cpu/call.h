@@ -1,0 +1,97 @@
+#ifndef OPS_CPU_CALL_H_
+#define OPS_CPU_CALL_H_
+
+#include <functional>
+
+#include "ops/core/algorithm.h"
+#include "ops/cpu/blocking.h"
+#include "ops/cpu/correlation.h"
+#include "ops/cpu/kernels/kernels.h"
+
+namespace convxla::cpu {
+
+// The kernels that compute problems of a type.
+const ProductKernels& ProductKernelsFor(DType type);
+constexpr bool ComputesInFloat32(DType type) { return type != DType::kF64 && !IsInteger(type); }
+
+// How many threads the problem has enough work for.
+int Workers(const Problem& problem, const Resources& resources);
+
+// One run of a CPU algorithm, with the tensors in the roles that its correlations give them.
+class Call {
+ public:
+  Call(const Problem& problem, const Operands& operands, void* scratch, Device& device);
+
+  const Problem& problem() const { return problem_; }
+  void* scratch() const { return scratch_; }
+  const void* input(int64_t offset) const { return At(input_, offset * element_bytes_); }
+  const void* filter(int64_t offset) const { return At(operands_.filter, offset * element_bytes_); }
+  // For the filter gradient only.
+  const void* output(int64_t offset) const { return At(operands_.output, offset * element_bytes_); }
+
+  // The way to the result, with the epilogue.
+  const OutputStage& stage() const { return stage_; }
+  // Whether kernels can use it. If not, Store() goes element by element.
+  bool has_vector_stage() const { return has_vector_stage_; }
+  // Stores rows of sums, in the type computed in, at result[offsets[row] + channels].
+  void Store(const void* sums, int64_t sums_step, int64_t rows, const int64_t* offsets,
+             Range channels) const;
+
+  void ParallelFor(int64_t tasks, int workers,
+                   const std::function<void(int64_t task, int worker)>& body) const;
+
+  // An input gradient starts with this, for the pixels that no phase writes.
+  void ZeroUnreached(const std::vector<Correlation>& phases) const;
+  // And ends with this. Its correlations multiply the filter with padding that is no part of the
+  // true sum, which matters when a weight is not finite.
+  void RepairPadding(const std::vector<Correlation>& phases) const;
+
+ private:
+  const Problem& problem_;
+  const Operands& operands_;
+  void* scratch_;
+  Device& device_;
+  void* input_;
+  int64_t element_bytes_;
+  int64_t channel_step_;
+  OutputStage stage_;
+  bool has_vector_stage_;
+};
+
+// Runs the correlations of a problem one after another in the same scratch. A Job is built from
+// (problem, correlation, workers, options...) and has scratch_bytes(), cost() and Run(call).
+template <class Job, class... Options>
+int64_t ScratchOfJobs(const Problem& problem, const Resources& resources, Options... options) {
+  int64_t bytes = 0;
+  for (const Correlation& c : Correlations(problem)) {
+    bytes =
+        std::max(bytes, Job(problem, c, Workers(problem, resources), options...).scratch_bytes());
+  }
+  return bytes;
+}
+
+template <class Job, class... Options>
+double CostOfJobs(const Problem& problem, const Resources& resources, Options... options) {
+  double cost = 0;
+  for (const Correlation& c : Correlations(problem)) {
+    cost += Job(problem, c, Workers(problem, resources), options...).cost();
+  }
+  return cost;
+}
+
+// Stops at the first job whose Run() gives false, and returns whether none did.
+template <class Job, class... Options>
+bool RunJobs(const Call& call, const Resources& resources, Options... options) {
+  const std::vector<Correlation> correlations = Correlations(call.problem());
+  const int workers = Workers(call.problem(), resources);
+  call.ZeroUnreached(correlations);
+  for (const Correlation& c : correlations) {
+    if (!Job(call.problem(), c, workers, options...).Run(call)) return false;
+  }
+  call.RepairPadding(correlations);
+  return true;
+}
+
+}  // namespace convxla::cpu
+
+#endif  // OPS_CPU_CALL_H_

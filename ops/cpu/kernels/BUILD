@@ -1,0 +1,45 @@
+load("//pip_package/bazel:rules.bzl", "convxla_library")
+load(":instruction_sets.bzl", "kernels_for")
+
+package(default_visibility = ["//ops/cpu:__pkg__"])
+
+convxla_library(
+    name = "interface",
+    srcs = [],
+    hdrs = ["kernels.h"],
+    deps = ["//ops/core"],
+)
+
+# Highway asks for more than the kernels use; instruction_set.cc checks what they do use.
+AVX2 = ["-march=haswell", "-mtune=skylake", "-maes"]
+
+AVX512 = ["-march=skylake-avx512"]
+
+kernels_for("portable")
+
+kernels_for("avx2", AVX2)
+
+kernels_for("avx512", AVX512)
+
+kernels_for("avx512_vnni", AVX512 + ["-mavx512vnni"], integer_only = True)
+
+kernels_for("neon_dot", ["-march=armv8.2-a+dotprod"], integer_only = True)
+
+config_setting(
+    name = "x86_64",
+    values = {"cpu": "k8"},
+)
+
+config_setting(
+    name = "aarch64",
+    values = {"cpu": "aarch64"},
+)
+
+cc_library(
+    name = "kernels",
+    deps = [":interface", ":portable"] + select({
+        ":x86_64": [":avx2", ":avx512", ":avx512_vnni"],
+        ":aarch64": [":neon_dot"],
+        "//conditions:default": [],
+    }),
+)

@@ -1,0 +1,176 @@
+// Depthwise convolution, and convolution in groups small enough to share a vector. Lanes are
+// output channels. Each input vector is loaded once for a filter row and slides under its taps.
+#include "ops/cpu/kernels/epilogue.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace convxla::cpu::CONVXLA_ISA {
+namespace {
+
+// The channels that one vector covers.
+struct Channels {
+  int64_t in, in_count;
+  int64_t out, out_count;
+  float* filter;
+};
+
+// Calls body(weights, window) for each filter row and each input channel of a group. window(i)
+// gives, in every lane, that channel of the lane's group at the block's i-th input pixel.
+template <class T, bool kGrouped, bool kPartial, int kTaps, class Body>
+HWY_INLINE void ForEachFilterRow(const DepthwiseRow& row, const void* const* pixels,
+                                 const Channels& channels, const int32_t* group_starts, Body body) {
+  const Floats d;
+  const hn::RebindToSigned<Floats> indices;
+  float* weights = channels.filter;
+  for (int64_t r = 0; r < row.filter_rows; ++r, pixels += row.pixels_pitch) {
+    for (int64_t c = 0; c < (kGrouped ? row.group_in : 1); ++c) {
+      const auto lanes = hn::IndicesFromVec(
+          d, hn::Add(hn::LoadU(indices, group_starts), hn::Set(indices, static_cast<int32_t>(c))));
+      body(weights, [&](int i) __attribute__((always_inline)) {
+        const T* pixel = static_cast<const T*>(pixels[i]) + channels.in;
+        const Vector x = LoadAsFloats<kPartial>(d, pixel, channels.in_count);
+        return kGrouped ? hn::TableLookupLanes(x, lanes) : x;
+      });
+      weights += kTaps * row.filter_pitch;
+    }
+  }
+}
+
+// Calls pair(output, tap, x) for each output of a block and tap, with the input that they meet at.
+template <int kOutputs, int kTaps, int kStride, class Window, class Pair>
+HWY_INLINE void Slide(Window window, Pair pair) {
+  CONVXLA_UNROLL for (int i = 0; i < (kOutputs - 1) * kStride + kTaps; ++i) {
+    Vector x = window(i);
+#if HWY_ARCH_X86
+    asm("" : "+v"(x.raw));  // Or the compiler loads it again for each use.
+#endif
+    CONVXLA_UNROLL for (int tap = 0; tap < kTaps; ++tap) {
+      const int offset = i - tap;
+      if (offset >= 0 && offset % kStride == 0 && offset / kStride < kOutputs) {
+        pair(offset / kStride, tap, x);
+      }
+    }
+  }
+}
+
+template <class T, bool kGrouped, int kTaps, int kStride>
+struct Forward {
+  template <int kOutputs, bool kPartial>
+  static HWY_INLINE void Block(const DepthwiseRow& row, const OutputStage& stage, int64_t first,
+                               const Channels& channels, const int32_t* group_starts) {
+    const Floats d;
+    Vector sums[kOutputs][1];
+    CONVXLA_UNROLL for (int x = 0; x < kOutputs; ++x) sums[x][0] = hn::Zero(d);
+    ForEachFilterRow<T, kGrouped, kPartial, kTaps>(
+        row, row.pixels + first * kStride, channels, group_starts,
+        [&](const float* weights, auto window) __attribute__((always_inline)) {
+          Vector taps[kTaps];
+          CONVXLA_UNROLL for (int t = 0; t < kTaps; ++t) {
+            taps[t] = hn::LoadU(d, weights + t * row.filter_pitch);
+          }
+          Slide<kOutputs, kTaps, kStride>(window, [&](int output, int tap, Vector x) {
+            sums[output][0] = hn::MulAdd(x, taps[tap], sums[output][0]);
+          });
+        });
+    const auto offset_of = [start = row.output_offset + first * row.output_stride,
+                            stride = row.output_stride](int x) { return start + x * stride; };
+    FinishBlock<T, T, kPartial>(sums, stage, offset_of, channels.out, channels.out_count);
+  }
+};
+
+template <class T, bool kGrouped, int kTaps, int kStride>
+struct FilterGradient {
+  template <int kOutputs, bool kPartial>
+  static HWY_INLINE void Block(const DepthwiseRow& row, const OutputStage& stage, int64_t first,
+                               const Channels& channels, const int32_t* group_starts) {
+    const Floats d;
+    const T* gradient = static_cast<const T*>(stage.data) + row.output_offset + channels.out;
+    Vector outputs[kOutputs];
+    CONVXLA_UNROLL for (int x = 0; x < kOutputs; ++x) {
+      outputs[x] =
+          LoadAsFloats<kPartial>(d, gradient + (first + x) * row.output_stride, channels.out_count);
+    }
+    ForEachFilterRow<T, kGrouped, kPartial, kTaps>(
+        row, row.pixels + first * kStride, channels, group_starts,
+        [&](float* weights, auto window) __attribute__((always_inline)) {
+          Vector sums[kTaps];
+          CONVXLA_UNROLL for (int t = 0; t < kTaps; ++t) sums[t] = hn::Zero(d);
+          Slide<kOutputs, kTaps, kStride>(window, [&](int output, int tap, Vector x) {
+            sums[tap] = hn::MulAdd(x, outputs[output], sums[tap]);
+          });
+          CONVXLA_UNROLL for (int t = 0; t < kTaps; ++t) {
+            float* total = weights + t * row.filter_pitch;
+            hn::StoreU(hn::Add(sums[t], hn::LoadU(d, total)), d, total);
+          }
+        });
+  }
+};
+
+// Runs the outputs from `first` in blocks of kOutputs, and returns where it stopped.
+template <class Direction, int kOutputs>
+HWY_NOINLINE int64_t RunBlocks(const DepthwiseRow& given, int64_t first,
+                               const int32_t* group_starts) {
+  const DepthwiseRow row = given;
+  const OutputStage stage = *row.stage;
+  const int64_t in_step = row.vector_groups * row.group_in;
+  const int64_t out_step = row.vector_groups * row.group_out;
+  const bool whole = in_step == kLanes && out_step == kLanes;
+  for (; first + kOutputs <= row.outputs; first += kOutputs) {
+    Channels channels = {0, kLanes, 0, kLanes, row.filter};
+    const auto advance = [&] {
+      channels.in += in_step;
+      channels.out += out_step;
+      channels.filter += kLanes;
+    };
+    for (; whole && channels.out + kLanes <= row.out_channels; advance()) {
+      Direction::template Block<kOutputs, false>(row, stage, first, channels, group_starts);
+    }
+    for (; channels.out < row.out_channels; advance()) {
+      channels.in_count = HWY_MIN(in_step, row.in_channels - channels.in);
+      channels.out_count = HWY_MIN(out_step, row.out_channels - channels.out);
+      Direction::template Block<kOutputs, true>(row, stage, first, channels, group_starts);
+    }
+  }
+  return first;
+}
+
+template <class Direction>
+void RunRow(const DepthwiseRow& row) {
+  int32_t group_starts[kLanes] = {};
+  for (int64_t group = 0, lane = 0; group < row.vector_groups; ++group) {
+    for (int64_t k = 0; k < row.group_out; ++k) group_starts[lane++] = group * row.group_in;
+  }
+  int64_t done = RunBlocks<Direction, 8>(row, 0, group_starts);
+  if (row.outputs - done >= 3) done = RunBlocks<Direction, 3>(row, done, group_starts);
+  if (done < row.outputs) RunBlocks<Direction, 1>(row, done, group_starts);
+}
+
+template <class T, bool kGrouped, int kTaps, int kStride>
+constexpr DepthwiseKernels kKernels = {RunRow<Forward<T, kGrouped, kTaps, kStride>>,
+                                       RunRow<FilterGradient<T, kGrouped, kTaps, kStride>>};
+
+// The shapes with a sliding window. Any other runs as rows of one tap.
+template <class T, bool kGrouped>
+DepthwiseKernels Find(int taps, int stride) {
+  if (taps == 1 && stride == 1) return kKernels<T, kGrouped, 1, 1>;
+  if constexpr (!kIsEmulated<T>) {
+    if (taps == 3 && stride == 1) return kKernels<T, kGrouped, 3, 1>;
+  }
+  if constexpr (!kGrouped && !kIsEmulated<T>) {
+    if (taps == 3 && stride == 2) return kKernels<T, kGrouped, 3, 2>;
+    if (taps == 5 && stride == 1) return kKernels<T, kGrouped, 5, 1>;
+    if (taps == 7 && stride == 1) return kKernels<T, kGrouped, 7, 1>;
+  }
+  return {};
+}
+
+}  // namespace
+
+DepthwiseKernels FindDepthwise(DType type, bool grouped, int taps, int stride) {
+  return WithFloatType(type, [&](auto stored) {
+    using T = decltype(stored);
+    return grouped ? Find<T, true>(taps, stride) : Find<T, false>(taps, stride);
+  });
+}
+
+}  // namespace convxla::cpu::CONVXLA_ISA
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,101 @@
+// int8 products, exact in int32. Each 32-bit element holds four channels where the processor has a
+// dot-product instruction, and otherwise two channels widened to int16.
+#include "ops/cpu/kernels/tile.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace convxla::cpu::CONVXLA_ISA {
+namespace {
+
+using Words = hn::ScalableTag<int32_t>;
+using WordVector = hn::Vec<Words>;
+
+// VNNI multiplies unsigned by signed bytes. So 128 is added to the input, and the extra row of each
+// panel takes 128 times the sum of the weights off again.
+#if defined(__AVX512VNNI__)
+constexpr int kPerWord = 4, kOffset = 128;
+#elif defined(__ARM_FEATURE_DOTPROD)
+constexpr int kPerWord = 4, kOffset = 0;
+#else
+constexpr int kPerWord = 2, kOffset = 0;
+#endif
+
+struct Int8Arithmetic {
+  using T = int32_t;
+  static constexpr bool kExtraRow = true;
+  static HWY_INLINE WordVector MulAdd(WordVector a, WordVector b, WordVector sum) {
+#if defined(__AVX512VNNI__)
+    // The intrinsic makes GCC copy every accumulator on each step.
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+#elif defined(__ARM_FEATURE_DOTPROD)
+    return WordVector(vdotq_s32(sum.raw, vreinterpretq_s8_s32(a.raw), vreinterpretq_s8_s32(b.raw)));
+#else
+    const hn::Repartition<int16_t, Words> pairs;
+    return hn::Add(sum,
+                   hn::WidenMulPairwiseAdd(Words(), hn::BitCast(pairs, a), hn::BitCast(pairs, b)));
+#endif
+  }
+};
+
+void GatherInt8(const Gather& gather) {
+  using Channel = hwy::If<kPerWord == 4, int8_t, int16_t>;
+  const int64_t columns = gather.columns, stride = gather.column_stride;
+  for (int64_t r = 0; r < gather.rows; ++r) {
+    const int8_t* from = static_cast<const int8_t*>(gather.from) + r * gather.row_stride;
+    auto* to = static_cast<Channel*>(gather.to) + r * gather.pitch * kPerWord;
+    int64_t c = 0;
+    const hn::CappedTag<Channel, 16> d;
+    for (; stride == 1 && c + int{hn::MaxLanes(d)} <= columns; c += hn::MaxLanes(d)) {
+      const auto raw = hn::LoadU(hn::Rebind<int8_t, decltype(d)>(), from + c);
+      [&](auto tag) {
+        if constexpr (sizeof(hn::TFromD<decltype(tag)>) == 1) {
+          hn::StoreU(hn::Xor(raw, hn::Set(tag, static_cast<int8_t>(kOffset))), tag, to + c);
+        } else {
+          hn::StoreU(hn::PromoteTo(tag, raw), tag, to + c);
+        }
+      }(d);
+    }
+    for (; c < columns; ++c) to[c] = static_cast<Channel>(from[c * stride] + kOffset);
+    for (; c % kPerWord; ++c) to[c] = 0;
+  }
+}
+
+void PackInt8(const Gather& gather, void* extra_row) {
+  const Words d;
+  const hn::RebindToUnsigned<Words> bits;
+  constexpr int kBits = 32 / kPerWord;
+  int32_t* const correction = static_cast<int32_t*>(extra_row);
+  for (int64_t r = 0; r < gather.rows; r += kPerWord) {
+    int32_t* const to = static_cast<int32_t*>(gather.to) + r / kPerWord * gather.pitch;
+    for (int64_t c = 0; c < gather.padded_columns; c += kLanes) {
+      auto word = hn::Zero(bits);
+      WordVector total = hn::Zero(d);
+      for (int i = 0; i < kPerWord && r + i < gather.rows && c < gather.columns; ++i) {
+        const int8_t* from = static_cast<const int8_t*>(gather.from) + (r + i) * gather.row_stride;
+        const WordVector weights =
+            hn::PromoteTo(d, hn::LoadN(hn::Rebind<int8_t, Words>(), from + c, gather.columns - c));
+        const auto field = hn::And(hn::BitCast(bits, weights), hn::Set(bits, (1u << kBits) - 1));
+        word = hn::Or(word, hn::ShiftLeftSame(field, i * kBits));
+        total = hn::Add(total, weights);
+      }
+      hn::StoreU(hn::BitCast(d, word), d, to + c);
+      if (kOffset) {
+        hn::StoreU(hn::Sub(hn::LoadU(d, correction + c), hn::ShiftLeft<7>(total)), d,
+                   correction + c);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void AddInt8Kernels(Kernels& kernels) {
+  AddTiles<Int8Arithmetic>(kernels.i8);
+  kernels.i8.channels_per_element = kPerWord;
+  kernels.i8.zero_byte = kOffset;
+  kernels.i8.gather = GatherInt8;
+  kernels.i8.pack = PackInt8;
+}
+
+}  // namespace convxla::cpu::CONVXLA_ISA
+HWY_AFTER_NAMESPACE();

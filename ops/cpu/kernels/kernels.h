@@ -1,0 +1,157 @@
+// The contract between the blocking code, which is compiled once, and the vector kernels, which
+// are compiled for each instruction set. Strides and offsets count elements.
+//
+// Kernel files must not use the standard library's templates or any other inline function with
+// external linkage: the linker could hand their copy, with its instructions, to another set.
+#ifndef OPS_CPU_KERNELS_KERNELS_H_
+#define OPS_CPU_KERNELS_KERNELS_H_
+
+#include <cstdint>
+
+#include "ops/core/problem.h"
+
+namespace convxla::cpu {
+
+// Six rows by two vectors fill 16 registers, and six by four fill 32, with room for the operands.
+constexpr int kTileRows = 6;
+constexpr int kMaxTileVectors = 4;
+constexpr int kMaxLanes = 16;
+constexpr int kMaxDotColumns = 4;
+
+struct Destination;
+// Finishes and stores float32 sums. Returns whether they were all finite.
+using StoreKernel = bool (*)(const float* sums, int64_t sums_step, int64_t rows,
+                             const Destination& to);
+
+// Where sums go and what is done to them on the way, in float32. Channels are contiguous.
+struct OutputStage {
+  StoreKernel store;
+  void* data;
+  DType type;
+  bool plain;  // None of the following changes a value.
+  float scale;
+  const float* channel_scale;  // Each of these three may be null.
+  const float* bias;
+  const void* side_input;  // Indexed as `data` is.
+  DType side_type;
+  float side_scale;
+  Activation activation;
+  float slope;
+  bool truncate;
+};
+
+// Row r of a block of sums belongs at data[offsets[r] + channel], and is `channels` long.
+struct Destination {
+  const OutputStage* stage;
+  const int64_t* offsets;
+  int64_t channel;
+  int64_t channels;
+};
+
+// One register tile of a matrix product:
+//   sums[r][c] (+)= a[r][segments[s] + i * a_step] * b[(s * length + i) * b_step + c]
+// summed over s < segment_count and i < length. With a destination, the result goes there and
+// what `sums` holds afterwards is unspecified.
+struct Tile {
+  const void* a[kTileRows];
+  const int64_t* segments;
+  int64_t segment_count;
+  int64_t length;
+  int64_t a_step;
+  const void* b;
+  int64_t b_step;
+  void* sums;
+  int64_t sums_step;
+  bool accumulate;
+  const Destination* destination;
+  // Memory that a later tile will read: one cache line of it is requested for each step of i.
+  const void* prefetch;
+};
+using TileKernel = void (*)(const Tile& tile);
+
+// to[r * pitch + c] = from[r * row_stride + c * column_stride], converted to the type that is
+// computed in. Columns from `columns` to `padded_columns` are set to zero.
+struct Gather {
+  const void* from;
+  DType type;
+  int64_t rows, row_stride;
+  int64_t columns, column_stride;
+  void* to;
+  int64_t pitch;
+  int64_t padded_columns;
+};
+
+// Matrix products in one element type.
+struct ProductKernels {
+  int element_bytes;
+  int lanes;
+  int tile_vectors;
+  // int8 packs several channels in each 32-bit element. Its panels start with one extra row, which
+  // each tile adds to its sums.
+  int channels_per_element;
+  uint8_t zero_byte;                            // What a gathered zero is made of.
+  TileKernel tile[kTileRows][kMaxTileVectors];  // By rows - 1 and vectors - 1.
+  void (*gather)(
+      const Gather& gather);  // For int8, `pitch` counts elements and `columns` channels.
+  // int8 only. Packs rows (channels) by columns, and updates the panel's extra row.
+  void (*pack)(const Gather& gather, void* extra_row);
+};
+
+// A 1-D Winograd transform, applied to `lines` lines of `vectors` whole vectors of channels.
+struct Lines {
+  const float* from;
+  int64_t from_step, from_line;  // Between the points of a line, and between lines.
+  float* to;
+  int64_t to_step, to_line;
+  int64_t lines, vectors;
+};
+using Transform = void (*)(const Lines& lines);
+
+// F(outputs, taps), with points = outputs + taps - 1.
+struct WinogradTransforms {
+  Transform input;            // points to points
+  Transform filter;           // taps to points
+  Transform output;           // points to outputs
+  Transform output_gradient;  // outputs to points
+  Transform filter_gradient;  // points to taps
+};
+
+// Part of one output row of a convolution whose groups fit in a vector.
+struct DepthwiseRow {
+  // pixels[r * pixels_pitch + x * stride + t] is what tap t of filter row r sees for output x.
+  const void* const* pixels;
+  int64_t pixels_pitch;
+  int64_t filter_rows;
+  int64_t outputs;
+  int64_t in_channels, out_channels;  // Over all groups.
+  int64_t group_in, group_out;
+  int64_t vector_groups;  // Groups in each vector.
+  // [filter row][channel in group][tap][vector][lane], with filter_pitch between taps. The filter
+  // gradient adds to it.
+  float* filter;
+  int64_t filter_pitch;
+  const OutputStage* stage;  // The filter gradient only reads stage->data.
+  int64_t output_offset, output_stride;
+};
+
+struct DepthwiseKernels {
+  void (*forward)(const DepthwiseRow& row);
+  void (*filter_gradient)(const DepthwiseRow& row);
+};
+
+struct Kernels {
+  const char* name;
+  ProductKernels f32, f64, i32, i8;
+  // As a tile kernel with a_step 1, but with lanes along the sum, for few columns: b is
+  // [column][s * length + i], with b_step between columns. By columns - 1; always kTileRows rows.
+  TileKernel dot[kMaxDotColumns];
+  StoreKernel store;
+  // Null if there is no such size.
+  const WinogradTransforms* (*winograd)(int points, int taps);
+  // Nulls if there is no kernel for that filter width and stride. There is one for (1, 1).
+  DepthwiseKernels (*depthwise)(DType type, bool grouped, int taps, int stride);
+};
+
+}  // namespace convxla::cpu
+
+#endif  // OPS_CPU_KERNELS_KERNELS_H_
