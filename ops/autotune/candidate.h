@@ -1,0 +1,23 @@
+#ifndef OPS_AUTOTUNE_CANDIDATE_H_
+#define OPS_AUTOTUNE_CANDIDATE_H_
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "ops/core/problem.h"
+
+namespace convxla {
+
+// A way to run one problem, as far as the picker needs to know it.
+struct Candidate {
+  std::string name;
+  std::string refusal;  // If not empty, the rest means nothing.
+  double cost = 0;
+  int64_t scratch_bytes = 0;
+  std::function<void(const Operands& operands, void* scratch)> run;
+};
+
+}  // namespace convxla
+
+#endif  // OPS_AUTOTUNE_CANDIDATE_H_

@@ -1,0 +1,30 @@
+#ifndef OPS_AUTOTUNE_PICKER_H_
+#define OPS_AUTOTUNE_PICKER_H_
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "ops/autotune/candidate.h"
+#include "ops/autotune/record.h"
+#include "ops/core/device.h"
+
+namespace convxla {
+
+struct PickerInput {
+  Problem problem;
+  std::vector<Candidate> candidates;
+  // One of the candidates, for a part of the problem.
+  std::function<Candidate(const std::string& name, const Problem& part)> candidate_for;
+  int level;
+  bool tensor_cores;
+};
+
+// Fills in the algorithm, the outcomes and `timed`. The algorithm is empty if none survived.
+// Level 0 takes the candidate of least cost; 1 times on zeros; 2 and 3 on random data; 4 also
+// checks redzones and results.
+void Pick(const PickerInput& input, Device& device, Record& record);
+
+}  // namespace convxla
+
+#endif  // OPS_AUTOTUNE_PICKER_H_

@@ -1,0 +1,2 @@
+load("//pip_package/bazel:rules.bzl", "convxla_folder")
+convxla_folder(name = "cuda", visibility = ["//ops/engine:__pkg__"], deps = ["//ops/core"])

@@ -1,0 +1,45 @@
+load("//pip_package/bazel:rules.bzl", "COPTS", "convxla_folder", "convxla_library")
+
+USERS = [
+    "//ops/tensorflow:__pkg__",
+    "//ops/xla:__pkg__",
+    "//tests:__subpackages__",
+]
+
+convxla_folder(
+    name = "implementation",
+    alwayslink = True,
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//ops/autotune",
+        "//ops/core",
+        "//ops/cpu",
+        "//ops/cuda",
+        "//ops/launch",
+    ],
+)
+
+# The one copy of the engine in a process. It needs neither TensorFlow nor CUDA to load.
+cc_binary(
+    name = "libconvxla_engine.so",
+    copts = COPTS,
+    linkopts = [
+        "-Wl,-soname,libconvxla_engine.so",
+        "-Wl,-Bsymbolic-functions",
+        "-Wl,--version-script=$(location exports.lds)",
+    ],
+    linkshared = True,
+    visibility = ["//:__pkg__"] + USERS,
+    deps = [
+        "exports.lds",
+        ":implementation",
+    ],
+)
+
+convxla_library(
+    name = "engine",
+    srcs = [":libconvxla_engine.so"],
+    hdrs = ["engine.h"],
+    visibility = USERS,
+    deps = ["//ops/core"],
+)

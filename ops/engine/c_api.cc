@@ -1,0 +1,195 @@
+#include "ops/engine/c_api.h"
+
+#include <functional>
+#include <string>
+
+#include "ops/autotune/report.h"
+#include "ops/core/json.h"
+#include "ops/core/problem_text.h"
+#include "ops/cpu/instruction_set.h"
+#include "ops/cuda/cuda_device.h"
+#include "ops/engine/engine.h"
+#include "ops/engine/tuner.h"
+
+namespace convxla {
+namespace {
+
+thread_local std::string reply;
+
+template <class Body>
+const char* Answer(Body body) {
+  const bool ok = Guarded(
+      [&] {
+        if constexpr (std::is_void_v<decltype(body())>) {
+          body();
+          reply = "null";
+        } else {
+          reply = body();
+        }
+      },
+      [](ErrorCode, const char* message) { reply = message; });
+  return ok ? reply.c_str() : nullptr;
+}
+
+std::unique_ptr<Device> MakeDevice(const ConvxlaOptions& options) {
+  if (options.gpu) return MakeGpuDevice(options.stream, nullptr);
+  using Task = std::function<void()>;
+  const auto schedule = [schedule = options.schedule](Task task) {
+    if (!schedule) return;
+    schedule([](void* owned) { (*std::unique_ptr<Task>(static_cast<Task*>(owned)))(); },
+             new Task(std::move(task)));
+  };
+  return MakeCpuDevice({std::max(options.threads, 1), schedule}, nullptr);
+}
+
+BackendConfig MakeConfig(const ConvxlaOptions& options) {
+  return {options.algorithm ? options.algorithm : "", options.tensor_cores != 0,
+          options.deterministic != 0};
+}
+
+std::string Number(int64_t number) { return Concat(number); }
+
+std::string Describe(const Problem& problem) {
+  const auto tensor = [&](const TensorShape& shape, bool filter) {
+    std::vector<int64_t> sizes(shape.sizes.begin(), shape.sizes.end());
+    const auto unused = sizes.begin() + (filter ? 0 : 1);
+    sizes.erase(unused, unused + 3 - problem.rank);
+    if (!filter && problem.layout == Layout::kChannelsFirst)
+      std::rotate(sizes.begin() + 1, sizes.end() - 1, sizes.end());
+    return json::Object(
+        {{"shape", json::Array(sizes, Number)}, {"type", json::String(Name(shape.type))}});
+  };
+  return json::Object({{"text", json::String(ToString(problem))},
+                       {"input", tensor(problem.input(), false)},
+                       {"filter", tensor(problem.filter(), true)},
+                       {"output", tensor(problem.output(), false)}});
+}
+
+}  // namespace
+}  // namespace convxla
+
+using namespace convxla;
+
+const char* convxla_last_error() { return reply.c_str(); }
+
+const char* convxla_describe(const char* problem) {
+  return Answer([&] { return Describe(ParseProblem(problem)); });
+}
+
+const char* convxla_run(const char* text, const ConvxlaOperands* given,
+                        const ConvxlaOptions* options) {
+  return Answer([&] {
+    const Problem problem = ParseProblem(text);
+    const Epilogue& epilogue = problem.epilogue;
+    Require(problem.is_empty() || (given->input && given->filter && given->output),
+            "a tensor is null");
+    Require((given->channel_scale || !epilogue.channel_scale) && (given->bias || !epilogue.bias) &&
+                (given->side_input || !epilogue.side_input),
+            "the problem has a scale, bias or side input that is null");
+    Run(problem,
+        {given->input, given->filter, given->output, given->channel_scale, given->bias,
+         given->side_input, given->scale, given->side_scale, given->slope},
+        MakeConfig(*options), *MakeDevice(*options));
+  });
+}
+
+const char* convxla_candidates(const char* text, const ConvxlaOptions* options) {
+  return Answer([&] {
+    const Problem problem = ParseProblem(text);
+    Require(!problem.is_empty(), "the problem is empty, so no algorithm runs");
+    const auto device = MakeDevice(*options);
+    const Planner planner(*device, MakeConfig(*options));
+    return json::Array(
+        planner.AllChoosable(problem, planner.workspace_limit()), [](const Plan& plan) {
+          return json::Object(
+              {{"name", json::String(plan.algorithm->name())},
+               {"scratch", Number(plan.scratch_bytes)},
+               {"cost", Number(static_cast<int64_t>(std::min(plan.cost, 0x1p62)))},
+               {"failure", plan.refusal.empty() ? "null" : json::String(plan.refusal)}});
+        });
+  });
+}
+
+const char* convxla_cpu_info() {
+  return Answer([] {
+    const DeviceDescription description = MakeCpuDevice({}, nullptr)->description();
+    return json::Object(
+        {{"device", json::String(description.name)},
+         {"versions", json::String(description.versions)},
+         {"instruction_set", json::String(cpu::ActiveKernels().name)},
+         {"instruction_sets",
+          json::Array(cpu::SupportedKernels(), [](auto& set) { return json::String(set.name); })},
+         {"cache_bytes", Number(cpu::CacheBytes())}});
+  });
+}
+
+const char* convxla_gpu_info() { return Answer(cuda::Survey); }
+
+const char* convxla_add_library_folder(const char* folder) {
+  return Answer([&] { cuda::AddLibraryFolder(folder); });
+}
+
+const char* convxla_set_instruction_set(const char* name) {
+  return Answer([&] { cpu::SetActiveKernels(name); });
+}
+
+const char* convxla_stats() {
+  return Answer([] {
+    const Tuner::Counters& counters = Tuner::Get().counters();
+    return json::Object({{"runs", Number(counters.runs)},
+                         {"hits", Number(counters.hits)},
+                         {"misses", Number(counters.misses)},
+                         {"trials", Number(counters.trials)},
+                         {"entries", Number(Tuner::Get().cache().size())}});
+  });
+}
+
+const char* convxla_records() {
+  return Answer([] {
+    return json::Array(Tuner::Get().cache().Records(),
+                       [](auto& record) { return ToJson(*record); });
+  });
+}
+
+const char* convxla_clear() {
+  return Answer([] { Tuner::Get().Clear(); });
+}
+
+const char* convxla_add_record(const char* problem, const char* device, const char* versions,
+                               const char* context, const char* algorithm, int32_t count,
+                               const char* const* names, const double* seconds,
+                               const int64_t* scratch, const char* const* failures) {
+  return Answer([&] {
+    auto record = std::make_shared<Record>(
+        Record{ParseProblem(problem), device, versions, context, algorithm, true});
+    Require(!record->problem.is_empty(), "the problem is empty");
+    record->level = 4;
+    for (int i = 0; i < count; ++i)
+      record->candidates.push_back({names[i], seconds[i], scratch[i], failures[i]});
+    Tuner::Get().cache().Insert(std::move(record));
+  });
+}
+
+const char* convxla_configure(int32_t level, int64_t workspace_limit, int32_t allow_transforms,
+                              int32_t strict) {
+  return Answer([&] {
+    Require(level <= 4, "level must be from 0 to 4, got ", level);
+    UpdateSettings([&](Settings& settings) {
+      if (level >= 0) settings.level = level;
+      if (workspace_limit >= 0)
+        settings.cpu_workspace_limit = settings.gpu_workspace_limit = workspace_limit;
+      if (allow_transforms >= 0) settings.allow_transforms = allow_transforms;
+      if (strict >= 0) settings.strict = strict;
+    });
+  });
+}
+
+const char* convxla_set_denylist(int32_t count, const char* const* entries) {
+  return Answer([&] {
+    Denylist denylist;
+    for (const char* const* entry = entries; entry < entries + 4 * count; entry += 4) {
+      denylist.Add(ParseProblem(entry[0]), entry[1], entry[2], entry[3]);
+    }
+    UpdateSettings([&](Settings& settings) { settings.denylist = std::move(denylist); });
+  });
+}

@@ -1,0 +1,66 @@
+// The engine for callers in any language. Problems are in their text form (problem_text.h).
+//
+// A function that can fail returns null, and convxla_last_error() says why. Otherwise it returns
+// JSON, which stays valid until the thread's next call.
+#ifndef OPS_ENGINE_C_API_H_
+#define OPS_ENGINE_C_API_H_
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct {
+  void *input, *filter, *output, *channel_scale, *bias, *side_input;
+  double scale, side_scale, slope;
+} ConvxlaOperands;
+
+typedef struct {
+  const char* algorithm;  // Null or empty for the picker's choice.
+  int32_t gpu;
+  int32_t deterministic;
+  int32_t tensor_cores;
+  // On CPU, `schedule` should have another thread call task(argument), once, sooner or later.
+  // Without it, everything runs on the calling thread.
+  int32_t threads;
+  void (*schedule)(void (*task)(void*), void* argument);
+  void* stream;  // On GPU.
+} ConvxlaOptions;
+
+const char* convxla_last_error(void);
+
+// The canonical text, and the shapes and types of the tensors.
+const char* convxla_describe(const char* problem);
+const char* convxla_run(const char* problem, const ConvxlaOperands* operands,
+                        const ConvxlaOptions* options);
+// Each algorithm's scratch or reason for refusal.
+const char* convxla_candidates(const char* problem, const ConvxlaOptions* options);
+const char* convxla_cpu_info(void);
+// The CUDA libraries and GPU that were found, or why not.
+const char* convxla_gpu_info(void);
+// Where to look for CUDA libraries, before the loader's own path.
+const char* convxla_add_library_folder(const char* folder);
+const char* convxla_set_instruction_set(const char* name);
+
+const char* convxla_stats(void);
+const char* convxla_records(void);
+const char* convxla_clear(void);
+// Adds a timed record, with `count` candidates. A negative time stands for none.
+const char* convxla_add_record(const char* problem, const char* device, const char* versions,
+                               const char* context, const char* algorithm, int32_t count,
+                               const char* const* names, const double* seconds,
+                               const int64_t* scratch, const char* const* failures);
+
+// A negative argument leaves that setting as it is.
+const char* convxla_configure(int32_t level, int64_t workspace_limit, int32_t allow_transforms,
+                              int32_t strict);
+// Replaces the denylist. Each of the `count` entries is four strings: problem, device, versions
+// and algorithm.
+const char* convxla_set_denylist(int32_t count, const char* const* entries);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif  // OPS_ENGINE_C_API_H_

@@ -1,0 +1,89 @@
+#include "ops/engine/engine.h"
+
+#include <algorithm>
+#include <limits>
+#include <thread>
+
+#include "ops/core/error.h"
+#include "ops/core/problem_text.h"
+#include "ops/cpu/cpu_device.h"
+#include "ops/engine/tuner.h"
+
+namespace convxla {
+namespace {
+
+double LeastCost(const std::vector<Plan>& plans) {
+  double least = std::numeric_limits<double>::infinity();
+  for (const Plan& plan : plans) {
+    if (plan.refusal.empty()) least = std::min(least, plan.cost);
+  }
+  return least;
+}
+
+}  // namespace
+
+void Run(const Problem& problem, const Operands& operands, const BackendConfig& config,
+         Device& device, void* scratch) {
+  Tuner& tuner = Tuner::Get();
+  if (problem.is_empty()) return RunEmpty(problem, operands, device);
+  const Planner planner(device, config);
+  const bool pinned = !config.algorithm.empty();
+  Plan plan = pinned ? planner.Pinned(problem, config.algorithm, config.scratch_limit)
+                     : tuner.Choose(problem, planner, device);
+  if (plan.scratch_bytes > config.scratch_limit)
+    plan = tuner.ChooseWithin(problem, planner, device, config.scratch_limit);
+
+  Memory allocated;
+  while (!scratch && plan.scratch_bytes > 0 && !(allocated = device.Allocate(plan.scratch_bytes))) {
+    // A deterministic result must not depend on how much memory happens to be free.
+    if (pinned || planner.deterministic()) {
+      Fail(ErrorCode::kResourceExhausted, "could not allocate the ", plan.scratch_bytes,
+           " bytes of scratch that ", plan.algorithm->name(), " needs for ", ToString(problem));
+    }
+    plan = tuner.ChooseWithin(problem, planner, device, plan.scratch_bytes - 1);
+  }
+  if (!device.description().is_gpu)
+    cpu::AdviseHugePages(operands.result(problem.kind), problem.result().bytes());
+  RunPlan(plan, operands, scratch ? scratch : allocated.get(), device);
+  ++tuner.counters().runs;
+}
+
+int64_t CpuScratchBudget(const Problem& problem, const BackendConfig& config) {
+  if (problem.is_empty()) return 0;
+  // The pool is not known yet, and more threads do not always mean more scratch.
+  const int cores = std::max<int>(std::thread::hardware_concurrency(), 1);
+  int64_t budget = 0;
+  for (const int threads : {1, 2, 4, 16, (cores + 1) / 2, cores}) {
+    const auto device = MakeCpuDevice({threads}, nullptr);
+    const Planner planner(*device, config);
+    if (!config.algorithm.empty()) {
+      budget = std::max(
+          budget, planner.Pinned(problem, config.algorithm, config.scratch_limit).scratch_bytes);
+      continue;
+    }
+    const std::vector<Plan> plans = planner.AllChoosable(problem, config.scratch_limit);
+    const double least_cost = LeastCost(plans);
+    for (const Plan& plan : plans) {
+      if (plan.refusal.empty() && plan.cost <= 2 * least_cost)
+        budget = std::max(budget, plan.scratch_bytes);
+    }
+  }
+  return budget;
+}
+
+double CpuCost(const Problem& problem) {
+  const auto device = MakeCpuDevice({}, nullptr);
+  const Planner planner(*device, {});
+  return LeastCost(planner.AllChoosable(problem, planner.workspace_limit()));
+}
+
+int64_t GpuScratchBudget(const Problem& problem, const BackendConfig& config) {
+  // Room to convert every tensor, widened to float32, and as much again for cuDNN.
+  const double elements = 1. * problem.input().elements() + problem.filter().elements() +
+                          2. * problem.output().elements();
+  const double wanted = 2 * elements * std::max<int64_t>(SizeOf(problem.type), 4) + (32 << 20);
+  return static_cast<int64_t>(std::min<double>(
+      wanted, std::min(CurrentSettings()->gpu_workspace_limit, config.scratch_limit)));
+}
+
+}  // namespace convxla

@@ -1,0 +1,6 @@
+{
+  global:
+    convxla_*;
+    extern "C++" { convxla::*; *for?convxla::*; };
+  local: *;
+};

@@ -1,0 +1,73 @@
+#include "ops/engine/planner.h"
+
+#include <algorithm>
+
+#include "ops/core/error.h"
+#include "ops/core/problem_text.h"
+
+namespace convxla {
+namespace {
+
+// With determinism on, work is always cut up as for this many threads, so that neither the choice
+// of algorithm nor the order of any sum depends on how many there are.
+constexpr int kDeterministicThreads = 16;
+
+}  // namespace
+
+Planner::Planner(Device& device, const BackendConfig& config)
+    : device_(device),
+      settings_(CurrentSettings()),
+      deterministic_(config.deterministic || settings_->deterministic) {
+  const bool gpu = device.description().is_gpu;
+  workspace_limit_ = gpu ? settings_->gpu_workspace_limit : settings_->cpu_workspace_limit;
+  resources_ = {deterministic_ && !gpu ? kDeterministicThreads : device.threads(),
+                gpu && config.tensor_cores};
+}
+
+std::string Planner::Context() const {
+  return Concat("threads=", resources_.threads, ",workspace=", workspace_limit_,
+                settings_->allow_transforms ? "" : ",no_transforms",
+                resources_.tensor_cores ? ",tf32" : "", deterministic_ ? ",deterministic" : "");
+}
+
+Plan Planner::Make(const Problem& problem, std::shared_ptr<const Algorithm> algorithm,
+                   int64_t scratch_limit, bool pinned) const {
+  if (!algorithm) return {"there is no such algorithm"};
+  const Algorithm::Traits& traits = algorithm->traits();
+  if (deterministic_ && !traits.deterministic) return {"is not deterministic", algorithm};
+  if (!pinned && traits.transform && !settings_->allow_transforms) {
+    return {"is a transform, and allow_transforms is off", algorithm};
+  }
+  if (!pinned && settings_->denylist.Denies(problem, device_.description(), traits.name)) {
+    return {"is on the denylist", algorithm};
+  }
+  return MakePlan(problem, std::move(algorithm), device_.description(), resources_,
+                  std::min(scratch_limit, workspace_limit_));
+}
+
+Plan Planner::Choosable(const Problem& problem, const std::string& name,
+                        int64_t scratch_limit) const {
+  return Make(problem, device_.Find(name), scratch_limit, false);
+}
+
+std::vector<Plan> Planner::AllChoosable(const Problem& problem, int64_t scratch_limit) const {
+  std::vector<Plan> plans;
+  for (auto& algorithm : device_.Algorithms(problem, resources_)) {
+    plans.push_back(Make(problem, std::move(algorithm), scratch_limit, false));
+  }
+  return plans;
+}
+
+Plan Planner::Pinned(const Problem& problem, const std::string& name, int64_t scratch_limit) const {
+  Plan plan = Make(problem, device_.Find(name), scratch_limit, true);
+  if (plan.refusal.empty()) return plan;
+  std::string others;
+  for (const Plan& other : AllChoosable(problem, scratch_limit)) {
+    if (other.refusal.empty())
+      others += Concat(others.empty() ? "" : ", ", other.algorithm->name());
+  }
+  Fail(ErrorCode::kInvalidArgument, "algorithm '", name, "' cannot run ", ToString(problem), ": ",
+       plan.refusal, ". These can: ", others);
+}
+
+}  // namespace convxla

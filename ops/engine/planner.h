@@ -1,0 +1,47 @@
+#ifndef OPS_ENGINE_PLANNER_H_
+#define OPS_ENGINE_PLANNER_H_
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ops/core/backend_config.h"
+#include "ops/engine/settings.h"
+#include "ops/launch/plan.h"
+
+namespace convxla {
+
+// Makes plans for one call, under the settings of the moment. Every choice, be it tuned, cached,
+// nearby or read from a file, goes through here, so none can run where it does not apply.
+class Planner {
+ public:
+  Planner(Device& device, const BackendConfig& config);
+
+  const Settings& settings() const { return *settings_; }
+  const Resources& resources() const { return resources_; }
+  bool deterministic() const { return deterministic_; }
+  int64_t workspace_limit() const { return workspace_limit_; }
+  // All that changes the set of candidates or their order, for the cache's key.
+  std::string Context() const;
+
+  // For an algorithm that the picker might choose.
+  Plan Choosable(const Problem& problem, const std::string& name, int64_t scratch_limit) const;
+  std::vector<Plan> AllChoosable(const Problem& problem, int64_t scratch_limit) const;
+  // For one that the caller asked for, which the denylist and allow_transforms don't bind. Throws
+  // if it does not apply.
+  Plan Pinned(const Problem& problem, const std::string& name, int64_t scratch_limit) const;
+
+ private:
+  Plan Make(const Problem& problem, std::shared_ptr<const Algorithm> algorithm,
+            int64_t scratch_limit, bool pinned) const;
+
+  Device& device_;
+  std::shared_ptr<const Settings> settings_;
+  bool deterministic_;
+  int64_t workspace_limit_;
+  Resources resources_;
+};
+
+}  // namespace convxla
+
+#endif  // OPS_ENGINE_PLANNER_H_

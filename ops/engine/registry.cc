@@ -1,0 +1,44 @@
+// The devices and their algorithms.
+#include "ops/cpu/algorithms.h"
+#include "ops/cpu/cpu_device.h"
+#include "ops/cuda/cuda_device.h"
+#include "ops/engine/engine.h"
+
+namespace convxla {
+namespace {
+
+cpu::AlgorithmList& CpuAlgorithms() {
+  using cpu::WinogradSchedule;
+  // Of two that cost the same, the earlier is preferred.
+  static auto* const algorithms = new cpu::AlgorithmList{
+      cpu::Gemm(),
+      cpu::Direct(),
+      cpu::Depthwise(),
+      cpu::Winograd(4, WinogradSchedule::kManyTiles),
+      cpu::Winograd(4, WinogradSchedule::kFewTiles),
+      cpu::Winograd(6, WinogradSchedule::kManyTiles),
+      cpu::Winograd(6, WinogradSchedule::kFewTiles),
+      cpu::Winograd(8, WinogradSchedule::kManyTiles),
+      cpu::Winograd(8, WinogradSchedule::kFewTiles),
+      cpu::Naive(),
+  };
+  return *algorithms;
+}
+
+}  // namespace
+
+void RegisterCpuAlgorithm(std::shared_ptr<const Algorithm> algorithm) {
+  CpuAlgorithms().push_back(std::move(algorithm));
+}
+
+std::unique_ptr<Device> MakeCpuDevice(ThreadPool pool, Allocator allocator) {
+  return std::make_unique<cpu::CpuDevice>(CpuAlgorithms(), std::move(pool), std::move(allocator));
+}
+
+bool GpuIsUsable() { return cuda::IsUsable(); }
+
+std::unique_ptr<Device> MakeGpuDevice(void* stream, Allocator allocator) {
+  return cuda::MakeDevice(stream, std::move(allocator));
+}
+
+}  // namespace convxla
