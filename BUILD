@@ -1,0 +1,9 @@
+# The shared libraries that go into the tf_convxla package.
+filegroup(
+    name = "native",
+    srcs = [
+        "//ops:libconvxla_ops.so",
+        "//ops/engine:libconvxla_engine.so",
+        "//ops/xla:libconvxla_handlers.so",
+    ],
+)

@@ -1,0 +1,160 @@
+"""Every algorithm, on every instruction set, is held to every problem that it claims."""
+
+import collections
+import dataclasses
+
+import engine
+import numpy as np
+import pytest
+from epilogues import random_fused
+from reference import KINDS, Case, activate, assert_close, random_case
+
+from tf_convxla import _engine, autotune
+
+FLOATS = ("f32", "f32", "f32", "f16", "bf16", "f64")
+
+
+@pytest.fixture(params=engine.INSTRUCTION_SETS)
+def instruction_set(request):
+    _engine.call("set_instruction_set", request.param)
+    yield request.param
+    _engine.call("set_instruction_set", engine.INSTRUCTION_SETS[-1])
+
+
+def check_all(case, kind, threads=1, skip=()):
+    tensors = case.tensors()
+    expected = case.solve(kind, *tensors)
+    names = [name for name in engine.claimants(case.text(kind), threads) if name not in skip]
+    for name in names:
+        result = engine.run(case, kind, tensors, algorithm=name, threads=threads)
+        assert_close(result, expected, case.dtype, f"{name} on {case.text(kind)}")
+    return names
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_random_problems(instruction_set, kind):
+    runs = collections.Counter()
+    for seed in range(200):
+        case = random_case(seed, (*FLOATS, "i32"))
+        runs.update(check_all(case, kind, 1 + seed % 3, skip=["naive"] if seed % 8 else []))
+    everything = {candidate["name"] for candidate in engine.candidates(case.text(kind))}
+    assert all(runs[name] >= 8 for name in everything), runs
+
+
+def test_random_fused_problems(instruction_set):
+    for seed in range(160):
+        fused = random_fused(random_case(seed, (*FLOATS, "i8", "i8", "i8")), seed)
+        for name in engine.claimants(fused.text):
+            if name == "naive" and seed % 8:
+                continue
+            fused.tensors[2][...] = 77
+            _engine.call(
+                "run",
+                fused.text,
+                engine.operands(fused.tensors, fused.scalars),
+                engine.options(name, 1 + seed % 2),
+            )
+            assert_close(
+                fused.tensors[2], fused.expected, fused.out_type, f"{name} on {fused.text}"
+            )
+
+
+LARGE = [
+    Case.square(2, 14, 520, 200),  # Several blocks of channels and runs of panels.
+    Case.square(1, 7, 1024, 130),  # A long sum through the transforms.
+    Case.square(2, 130, 19, 24),  # Several blocks of pixels.
+    Case.square(3, 20, 1500, 300, filter=1),
+    Case.square(1, 90, 3, 64, filter=7, stride=2),
+    Case.square(2, 30, 64, 48, filter=4, stride=2),
+    Case.square(1, 35, 48, 64, filter=5),
+    Case.square(1, 40, 32, 32, dilation=18),
+    Case.square(1, 90, 1, 1, filter=30),
+    Case.square(2, 150, 40, 40, filter=5, groups=40),
+    Case.square(2, 17, 48, 48, filter=7, groups=48),
+    Case.square(2, 33, 48, 48, stride=2, groups=48),
+    Case.square(2, 20, 300, 2),
+    Case(2, (17, 17), 128, 128, (1, 7), (1, 1), (1, 1), ((0, 0), (3, 3))),
+    Case(2, (17, 17), 128, 128, (3, 1), (1, 1), (1, 1), ((1, 1), (0, 0))),
+]
+
+
+@pytest.mark.parametrize("case", LARGE, ids=lambda case: case.text("forward"))
+def test_problems_that_span_blocks(instruction_set, case):
+    if instruction_set.endswith(("vnni", "dot")):
+        case = dataclasses.replace(
+            case, dtype="bf16"
+        )  # Its float32 kernels are the previous set's.
+    for kind in KINDS:
+        assert check_all(case, kind, threads=2, skip=["naive"])
+
+
+@pytest.mark.parametrize(
+    "case",
+    [Case.square(2, 1500, 2, 2), Case.square(64, 120, 8, 8, groups=8)],
+    ids=["dense", "depthwise"],
+)
+def test_filter_gradient_stays_accurate_over_millions_of_pixels(case):
+    assert len(check_all(case, "backward_filter", skip=["naive"])) > 2
+
+
+@pytest.mark.parametrize("channels", [5, 64, 1501])
+@pytest.mark.parametrize("values", [(-128, -128), (-128, 127), (127, 127)])
+def test_int8_is_exact_at_the_extremes(instruction_set, channels, values):
+    case = Case.square(1, 5, channels, 19, dtype="i8")
+    x, w, y = (
+        np.full(case.shapes[0], values[0], np.int8),
+        np.full(case.shapes[1], values[1], np.int8),
+        np.zeros(case.shapes[2], np.int32),
+    )
+    _engine.call(
+        "run", case.text("fused") + ",out=i32", engine.operands([x, w, y]), engine.options("direct")
+    )
+    np.testing.assert_array_equal(y, case.solve("forward", x, w, y))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_nan_and_infinity_reach_exactly_the_outputs_that_they_should(instruction_set, kind):
+    for seed in range(36):
+        case = random_case(seed, FLOATS, ranks=(2,))
+        tensors = case.tensors()
+        random = np.random.default_rng(seed)
+        victim = tensors[seed % 3]
+        victim.flat[random.integers(victim.size)] = (np.nan, np.inf, -np.inf)[seed // 3 % 3]
+        expected = case.solve(kind, *tensors)
+        for name in engine.claimants(case.text(kind)):
+            result = engine.run(case, kind, tensors, algorithm=name).astype(np.float64)
+            for test in (np.isnan, np.isposinf, np.isneginf):
+                assert np.array_equal(test(result), test(expected)), f"{name} on {case.text(kind)}"
+
+
+@pytest.mark.parametrize("activation", ["relu", "relu6", "leaky_relu", "elu"])
+def test_activations_keep_nan(instruction_set, activation):
+    case = Case.square(1, 4, 1, 32, filter=1)
+    x, w, y = case.tensors()
+    x.flat[:5] = np.nan, np.inf, -np.inf, 1e-6, -30
+    expected = activate(case.solve("forward", x, w, y), activation)
+    _engine.call(
+        "run",
+        f"{case.text('fused')},act={activation}",
+        engine.operands([x, w, y]),
+        engine.options("direct"),
+    )
+    np.testing.assert_allclose(y, expected, rtol=2e-6)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_everything_runs_with_no_workspace(kind):
+    autotune.configure(workspace_limit=0)
+    for seed in range(12):
+        case = random_case(seed, (*FLOATS, "i32"))
+        tensors = case.tensors()
+        assert_close(engine.run(case, kind, tensors), case.solve(kind, *tensors), case.dtype)
+    assert {record.algorithm for record in autotune.results()} == {"naive"}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("dtype", ["f32", "f16", "f64"])
+def test_channels_first_does_without_transposes_when_they_do_not_fit(kind, dtype):
+    case = Case.square(6, 100, 16, 20, dtype=dtype, channels_first=True)
+    autotune.configure(workspace_limit=1 << 20)
+    assert check_all(case, kind, skip=["naive"]) == ["direct"]

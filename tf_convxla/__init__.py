@@ -1,0 +1,42 @@
+"""Fast convolution for TensorFlow.
+
+`enable()` speeds up a model as it is. The functions and `layers` call the engine directly.
+"""
+
+# First, as it checks TensorFlow's version before anything relies on it.
+from tf_convxla import _library  # noqa: F401
+
+# isort: split
+from tf_convxla import _gradients, _vectorization, autotune, layers  # noqa: F401
+from tf_convxla._convolution import (
+    conv1d,
+    conv2d,
+    conv2d_backprop_filter,
+    conv2d_backprop_input,
+    conv2d_transpose,
+    conv3d,
+    depthwise_conv2d,
+)
+from tf_convxla._export import stock_ops
+from tf_convxla._fused import fused_conv2d
+from tf_convxla._rewriter.explain import explain
+from tf_convxla._rewriter.switch import disable, enable
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "autotune",
+    "conv1d",
+    "conv2d",
+    "conv2d_backprop_filter",
+    "conv2d_backprop_input",
+    "conv2d_transpose",
+    "conv3d",
+    "depthwise_conv2d",
+    "disable",
+    "enable",
+    "explain",
+    "fused_conv2d",
+    "layers",
+    "stock_ops",
+]

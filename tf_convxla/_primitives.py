@@ -1,0 +1,45 @@
+"""The three convolutions on a Geometry: our ops, or stock ones under stock_ops()."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow as tf
+
+from tf_convxla import _export, _stock
+from tf_convxla._geometry import Geometry
+from tf_convxla._library import ops
+
+
+def forward(input: Any, filters: Any, geometry: Geometry, name: str | None = None) -> tf.Tensor:
+    if _export.is_active():
+        return _stock.forward(input, filters, geometry, name)
+    return ops.convxla_conv(input, filters, *geometry, name=name)
+
+
+def _sizes(name: str, sizes: Any) -> tf.Tensor:
+    try:
+        tensor = tf.convert_to_tensor(sizes)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a vector of integers, got {sizes!r}") from error
+    if tensor.dtype not in (tf.int32, tf.int64):
+        raise TypeError(f"{name} must be int32 or int64, got {sizes!r}")
+    return tensor
+
+
+def backprop_input(
+    input_sizes: Any, filters: Any, out_backprop: Any, geometry: Geometry, name: str | None = None
+) -> tf.Tensor:
+    sizes = _sizes("input_sizes", input_sizes)
+    if _export.is_active():
+        return _stock.backprop_input(sizes, filters, out_backprop, geometry, name)
+    return ops.convxla_conv_backprop_input(sizes, filters, out_backprop, *geometry, name=name)
+
+
+def backprop_filter(
+    input: Any, filter_sizes: Any, out_backprop: Any, geometry: Geometry, name: str | None = None
+) -> tf.Tensor:
+    sizes = _sizes("filter_sizes", filter_sizes)
+    if _export.is_active():
+        return _stock.backprop_filter(input, sizes, out_backprop, geometry, name)
+    return ops.convxla_conv_backprop_filter(input, sizes, out_backprop, *geometry, name=name)

@@ -1,0 +1,1 @@
+"""The graph rewriter: routes stock convolutions to our ops and fuses what follows them."""

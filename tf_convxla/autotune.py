@@ -1,0 +1,188 @@
+"""The process's one autotuner: inspect it, configure it, and keep what it found."""
+
+from __future__ import annotations
+
+import dataclasses
+import multiprocessing.util
+import operator
+import os
+import warnings
+from typing import Any
+
+from tf_convxla import _denylist, _engine, _files, _tuning_file
+
+__all__ = ["Candidate", "Record", "Stats", "clear", "configure", "load", "results", "save", "stats"]
+
+# What load() read. The cache is bounded, and save() must not drop what it has forgotten.
+_loaded: dict[tuple[str, ...], _tuning_file.Entry] = {}
+
+
+@dataclasses.dataclass(frozen=True)
+class Stats:
+    """Counts since the start, or since `clear()`."""
+
+    runs: int  # Convolutions executed.
+    hits: int
+    misses: int
+    trials: int  # Candidates timed.
+    entries: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Candidate:
+    """How one algorithm fared."""
+
+    name: str
+    time: float | None  # In seconds, if it was timed.
+    scratch: int  # In bytes.
+    failure: str | None  # Why it was out.
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """One tuning."""
+
+    problem: str
+    kind: str
+    algorithm: str
+    candidates: tuple[Candidate, ...]
+    device: str
+    versions: str
+    context: str  # The thread count and settings that the choice holds for.
+
+
+def stats() -> Stats:
+    """The counters."""
+    return Stats(**_engine.call("stats"))
+
+
+def results() -> list[Record]:
+    """The records in the cache, oldest first."""
+    return [
+        Record(
+            entry["problem"],
+            entry["problem"].partition(",")[0],
+            entry["algorithm"],
+            tuple(Candidate(**candidate) for candidate in entry["candidates"]),
+            entry["device"],
+            entry["versions"],
+            entry["context"],
+        )
+        for entry in _engine.call("records")
+    ]
+
+
+def clear() -> None:
+    """Empties the cache and zeroes the counters. Settings and files stay as they are."""
+    _loaded.clear()
+    _engine.call("clear")
+
+
+def _timed_entries() -> dict[tuple[str, ...], _tuning_file.Entry]:
+    records = _engine.call("records")
+    return {
+        _tuning_file.key(entry): entry
+        for entry in records
+        if entry.pop("timed") and entry["algorithm"]
+    }
+
+
+def save(path: _files.Path) -> None:
+    """Adds every timed choice to the file, keeping what it already has.
+
+    Raises:
+        ValueError: The file exists and is not a valid tuning file. It is left as it is.
+    """
+    _tuning_file.merge_into(path, list({**_loaded, **_timed_entries()}.values()))
+
+
+def load(path: _files.Path) -> None:
+    """Adds the file's choices to the cache. Those for other devices or versions are never used.
+
+    Raises:
+        ValueError: The file is not a valid tuning file. Nothing of it is loaded.
+    """
+    entries = _tuning_file.read(path)
+    device = _engine.call("cpu_info")["device"]
+    # This processor's go last, so that they are the ones to stay if the cache overflows.
+    for entry in sorted(entries, key=lambda entry: entry["device"] == device):
+        _tuning_file.offer(entry)
+        _loaded[_tuning_file.key(entry)] = entry
+
+
+def _whole_number(name: str, value: Any, most: int) -> int:
+    if value is None:
+        return -1
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an int, got {value!r}")
+    if not 0 <= value <= most:
+        raise ValueError(f"{name} must be from 0 to {most}, got {value}")
+    return operator.index(value)
+
+
+def _switch(name: str, value: bool | None) -> int:
+    if value not in (None, True, False):
+        raise TypeError(f"{name} must be True or False, got {value!r}")
+    return -1 if value is None else int(value)
+
+
+def configure(
+    level: int | None = None,
+    workspace_limit: int | None = None,
+    allow_transforms: bool | None = None,
+    denylist: _files.Path | None = None,
+    strict: bool | None = None,
+) -> None:
+    """Changes the settings that are given, for the whole process.
+
+    Args:
+        level: 0 chooses by the cost model; 1 times; 2 and 3 time on random data; 4, the default,
+            also checks redzones and results.
+        workspace_limit: The most scratch for one convolution, in bytes. By default 256 MiB on CPU
+            and 4 GiB on GPU.
+        allow_transforms: Whether Winograd and FFT algorithms may be chosen.
+        denylist: The path of a denylist, which replaces the one in force; `""` for none.
+        strict: Whether a candidate that breaks a redzone or gives a wrong result is an error.
+    """
+    numbers = (
+        _whole_number("level", level, 4),
+        _whole_number("workspace_limit", workspace_limit, 2**63 - 1),
+        _switch("allow_transforms", allow_transforms),
+        _switch("strict", strict),
+    )
+    if denylist is not None:
+        _denylist.install(_denylist.read(os.fspath(denylist)) if denylist != "" else [])
+    _engine.call("configure", *numbers)
+
+
+def _save_new_entries(path: str) -> None:
+    new = [
+        entry
+        for key, entry in _timed_entries().items()
+        if _loaded.get(key, {}).get("algorithm") != entry["algorithm"]
+    ]
+    try:
+        if new:
+            _tuning_file.merge_into(path, new)
+    except (OSError, ValueError) as error:
+        warnings.warn(f"TF_CONVXLA_AUTOTUNE_FILE: not saved: {error}", stacklevel=1)
+
+
+def _follow_environment() -> None:
+    if denylist := os.environ.get("TF_CONVXLA_DENYLIST"):
+        configure(denylist=denylist)
+    if not (given := os.environ.get("TF_CONVXLA_AUTOTUNE_FILE")):
+        return
+    path = os.path.abspath(os.path.expanduser(given))
+    try:
+        load(path)
+    except FileNotFoundError:
+        pass
+    except (OSError, ValueError) as error:
+        warnings.warn(f"TF_CONVXLA_AUTOTUNE_FILE: going on without it: {error}", stacklevel=1)
+        return
+    # Unlike atexit, this also runs when a multiprocessing worker ends.
+    multiprocessing.util.Finalize(None, _save_new_entries, (path,), exitpriority=0)
+
+
+_follow_environment()
