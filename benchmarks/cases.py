@@ -30,7 +30,9 @@ class Case:
     @property
     def kind(self) -> str:
         swapped = {"forward": "backward_input", "backward_input": "forward"}
-        return swapped.get(self.direction, self.direction) if self.layer.transposed else self.direction
+        return (
+            swapped.get(self.direction, self.direction) if self.layer.transposed else self.direction
+        )
 
     @property
     def pads(self) -> tuple[int, ...]:
@@ -81,7 +83,9 @@ LAYERS = (
     Layer("3x3 in 32 groups, 28, 256", (28, 28), 256, 256, groups=32),
     Layer("depthwise 3x3, 56, 144", (56, 56), 144, 144, groups=144),
     Layer("depthwise 7x7, 28, 192", (28, 28), 192, 192, (7, 7), groups=192),
-    Layer("4x4 stride-2 transpose, 32, 128→64", (64, 64), 64, 128, (4, 4), stride=2, transposed=True),
+    Layer(
+        "4x4 stride-2 transpose, 32, 128→64", (64, 64), 64, 128, (4, 4), stride=2, transposed=True
+    ),
     Layer("1x7, 17, 128", (17, 17), 128, 128, (1, 7)),
 )
 

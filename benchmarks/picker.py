@@ -26,7 +26,9 @@ def main() -> None:
         costs = {c["name"]: c["cost"] for c in bench.candidates(problem) if not c["failure"]}
         cheapest = min(costs, key=costs.__getitem__)
         names = [name for name in costs if costs[name] < 4 * costs[cheapest]]
-        times = bench.median_times({name: functools.partial(problem.function(name), *operands) for name in names}, 5, 0.15)
+        times = bench.median_times(
+            {name: functools.partial(problem.function(name), *operands) for name in names}, 5, 0.15
+        )
         autotune.clear()
         start = time.perf_counter()
         problem.function()(*operands)
@@ -39,7 +41,9 @@ def main() -> None:
         print(
             f"{case.layer.name}, {case.direction}, batch {case.batch}: chosen {times[chosen] / best:.2f}, "
             f"level 0 {by_model[-1]:.2f}, first call {first_calls[-1]:.2f};",
-            ", ".join(f"{name} {case.flops / times[name] / 1e9:.0f}" for name in fastest), "GFLOP/s", flush=True,
+            ", ".join(f"{name} {case.flops / times[name] / 1e9:.0f}" for name in fastest),
+            "GFLOP/s",
+            flush=True,
         )
     print(f"chosen within 10% of the best: {sum(near_best)} of {len(near_best)}")
     print(f"level 0 over the best, geometric mean: {statistics.geometric_mean(by_model):.3f}")

@@ -16,6 +16,7 @@ class Device;
 struct Resources {
   int threads = 1;
   bool tensor_cores = false;
+  bool scaled = false;  // On GPU: a fused problem's scale or side scale is not 1.
 };
 
 // Scratch, and every buffer that the engine lays out, starts at a multiple of this.
@@ -36,6 +37,7 @@ class Algorithm {
     bool deterministic = true;
     bool asymmetric_padding = true;
     bool fuses_epilogue = true;
+    bool any_type = false;  // Needs no cast where the device has no arithmetic for a type.
     // The layout to transpose to first, if any.
     std::optional<Layout> layout;
     // Whether it can do without that transpose when scratch is short.

@@ -47,8 +47,7 @@ class Device {
   virtual std::vector<std::shared_ptr<const Algorithm>> Algorithms(const Problem& problem,
                                                                    const Resources& resources) = 0;
   // The names of the general ones, for when the picker is left with none, best first.
-  virtual std::vector<std::string> DefaultAlgorithms(const Problem& problem,
-                                                     const Resources& resources) = 0;
+  virtual std::vector<std::string> DefaultAlgorithms() const = 0;
   // The algorithm of that name, or null.
   virtual std::shared_ptr<const Algorithm> Find(const std::string& name) = 0;
 

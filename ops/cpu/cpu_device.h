@@ -24,9 +24,7 @@ class CpuDevice : public Device {
   const DeviceDescription& description() const override;
   int threads() const override { return pool_.threads; }
   AlgorithmList Algorithms(const Problem&, const Resources&) override { return algorithms_; }
-  std::vector<std::string> DefaultAlgorithms(const Problem&, const Resources&) override {
-    return {"direct", "naive"};
-  }
+  std::vector<std::string> DefaultAlgorithms() const override { return {"direct", "naive"}; }
   std::shared_ptr<const Algorithm> Find(const std::string& name) override;
 
   void Fill(void* data, int64_t bytes, uint8_t value) override;

@@ -26,7 +26,7 @@ void Run(const Problem& problem, const Operands& operands, const BackendConfig& 
          Device& device, void* scratch) {
   Tuner& tuner = Tuner::Get();
   if (problem.is_empty()) return RunEmpty(problem, operands, device);
-  const Planner planner(device, config);
+  const Planner planner(device, config, operands);
   const bool pinned = !config.algorithm.empty();
   Plan plan = pinned ? planner.Pinned(problem, config.algorithm, config.scratch_limit)
                      : tuner.Choose(problem, planner, device);

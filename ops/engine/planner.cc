@@ -14,20 +14,21 @@ constexpr int kDeterministicThreads = 16;
 
 }  // namespace
 
-Planner::Planner(Device& device, const BackendConfig& config)
+Planner::Planner(Device& device, const BackendConfig& config, const Operands& scalars)
     : device_(device),
       settings_(CurrentSettings()),
       deterministic_(config.deterministic || settings_->deterministic) {
   const bool gpu = device.description().is_gpu;
   workspace_limit_ = gpu ? settings_->gpu_workspace_limit : settings_->cpu_workspace_limit;
   resources_ = {deterministic_ && !gpu ? kDeterministicThreads : device.threads(),
-                gpu && config.tensor_cores};
+                gpu && config.tensor_cores, gpu && (scalars.scale != 1 || scalars.side_scale != 1)};
 }
 
 std::string Planner::Context() const {
   return Concat("threads=", resources_.threads, ",workspace=", workspace_limit_,
                 settings_->allow_transforms ? "" : ",no_transforms",
-                resources_.tensor_cores ? ",tf32" : "", deterministic_ ? ",deterministic" : "");
+                resources_.tensor_cores ? ",tf32" : "", resources_.scaled ? ",scaled" : "",
+                deterministic_ ? ",deterministic" : "");
 }
 
 Plan Planner::Make(const Problem& problem, std::shared_ptr<const Algorithm> algorithm,

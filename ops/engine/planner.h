@@ -15,7 +15,7 @@ namespace convxla {
 // nearby or read from a file, goes through here, so none can run where it does not apply.
 class Planner {
  public:
-  Planner(Device& device, const BackendConfig& config);
+  Planner(Device& device, const BackendConfig& config, const Operands& scalars = {});
 
   const Settings& settings() const { return *settings_; }
   const Resources& resources() const { return resources_; }

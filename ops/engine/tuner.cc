@@ -33,7 +33,7 @@ Plan Default(const Record& record, const Planner& planner, Device& device) {
   for (const Outcome& outcome : record.candidates)
     reasons += Concat("\n  ", outcome.name, ": ", outcome.failure);
   const std::string message = Concat("no algorithm is left for ", ToString(record.problem));
-  for (const std::string& name : device.DefaultAlgorithms(record.problem, planner.resources())) {
+  for (const std::string& name : device.DefaultAlgorithms()) {
     const Outcome* outcome = OutcomeOf(&record, name);
     if (outcome && outcome->failed) break;
     std::optional<Plan> plan;

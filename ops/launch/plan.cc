@@ -81,7 +81,7 @@ std::optional<Problem> Lower(const Problem& problem, const Algorithm::Traits& tr
                              const DeviceDescription& device) {
   std::optional<Problem> inner = traits.matrix_product ? AsMatrixProduct(problem) : problem;
   if (!inner) return inner;
-  inner->type = ComputeType(problem, device);
+  if (!traits.any_type) inner->type = ComputeType(problem, device);
   if (inner->type != problem.type) {
     inner->epilogue.out_type = inner->epilogue.side_type = inner->type;
   }

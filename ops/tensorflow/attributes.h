@@ -112,7 +112,9 @@ struct FusedInputs {
     side_scale = place("side_scale", Attribute<int64_t>(context, "num_side_scales"));
     side_type = ToDType(Attribute<tf::DataType>(context, "Tside"));
     const bool wide = Attribute<tf::DataType>(context, "T") == tf::DT_DOUBLE;
-    Require(Attribute<tf::DataType>(context, "Tvector") == (wide ? tf::DT_DOUBLE : tf::DT_FLOAT),
+    const bool has_vectors = channel_scale >= 0 || bias >= 0 || side_scale >= 0;
+    Require(!has_vectors || Attribute<tf::DataType>(context, "Tvector") ==
+                                (wide ? tf::DT_DOUBLE : tf::DT_FLOAT),
             "bias and scales must be ", wide ? "float64" : "float32");
     conv_scale = Attribute<float>(context, "conv_scale");
     side_input_scale = Attribute<float>(context, "side_input_scale");

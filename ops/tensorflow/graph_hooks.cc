@@ -8,6 +8,7 @@
 #include <string>
 
 #include "absl/strings/match.h"
+#include "absl/strings/strip.h"
 #include "tensorflow/compiler/jit/xla_kernel_creator.h"
 #include "tensorflow/core/common_runtime/function.h"
 #include "tensorflow/core/common_runtime/graph_constructor.h"
@@ -23,7 +24,8 @@ namespace tf = ::tensorflow;
 using Rewriter = void (*)(const char* graph, size_t size, void* reply);
 std::atomic<Rewriter> rewriter{nullptr};
 
-bool IsStockConvolution(const std::string& op) {
+bool IsStockConvolution(absl::string_view op) {
+  absl::ConsumePrefix(&op, "_MklNative");  // What an eager op is called when oneDNN is on.
   return absl::StartsWith(op, "Conv2D") || absl::StartsWith(op, "Conv3D") ||
          absl::StartsWith(op, "DepthwiseConv2d") || absl::StartsWith(op, "XlaConv");
 }

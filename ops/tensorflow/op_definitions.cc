@@ -55,6 +55,10 @@ void BackpropInput(InferenceContext* c) {
   const std::optional<Shape> output = Known(c, c->input(2));
   if (!output)
     return SetOutput(c, input && input->size() > geometry.strides.size() ? input : std::nullopt);
+  // An error is worth more once it can show the values, at the latest in the kernel.
+  const bool fits =
+      !input || input->size() == output->size() || input->size() == geometry.strides.size();
+  if (!fits && !c->input_tensor(0)) return SetOutput(c, std::nullopt);
   input =
       InputShape(geometry, input.value_or(Shape(output->size(), kUnknownSize)), filter, *output);
   RequireShape("out_backprop", *output, OutputShape(geometry, *input, filter));

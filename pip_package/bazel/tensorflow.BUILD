@@ -54,12 +54,14 @@ cc_library(
     name = "cuda_headers",
     hdrs = glob(
         [
+            "include/third_party/gpus/cuda/libcudacxx/include/nv/**",
             "include/third_party/gpus/cuda/include/**",
             "include/third_party/gpus/cudnn/include/**",
         ],
         allow_empty = True,
     ),
     includes = [
+        "include/third_party/gpus/cuda/libcudacxx/include",
         "include/third_party/gpus/cuda/include",
         "include/third_party/gpus/cudnn/include",
     ],

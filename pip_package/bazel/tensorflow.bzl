@@ -9,6 +9,8 @@ def _tensorflow_repository_impl(ctx):
         fail("%s has no TensorFlow. Point PYTHON_BIN_PATH at a Python that has it." % python)
     for entry in ["include", "libtensorflow_cc.so.2", "libtensorflow_framework.so.2"]:
         ctx.symlink("%s/%s" % (located.stdout.strip(), entry), entry)
+    has_cuda = ctx.path("include/third_party/gpus/cudnn/include/cudnn_graph.h").exists
+    ctx.file("features.bzl", "HAS_CUDA_HEADERS = %s\n" % has_cuda)
     ctx.symlink(Label("//pip_package/bazel:tensorflow.BUILD"), "BUILD")
 
 tensorflow_repository = repository_rule(

@@ -24,10 +24,14 @@ def candidates(problem: Problem) -> list[dict[str, Any]]:
     threads = tf.config.threading.get_intra_op_parallelism_threads() or len(os.sched_getaffinity(0))
     gpu = bool(tf.config.get_visible_devices("GPU"))
     tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
-    return _engine.call("candidates", problem.text, _engine.Options(None, gpu, False, tf32, threads))
+    return _engine.call(
+        "candidates", problem.text, _engine.Options(None, gpu, False, tf32, threads)
+    )
 
 
-def median_times(calls: Mapping[str, Callable[[], Any]], rounds: int = 7, seconds: float = 0.5) -> dict[str, float]:
+def median_times(
+    calls: Mapping[str, Callable[[], Any]], rounds: int = 7, seconds: float = 0.5
+) -> dict[str, float]:
     """Alternates between the calls, and leaves one out once it has had `seconds`."""
     times: dict[str, list[float]] = {name: [] for name in calls}
     has_gpu = bool(tf.config.get_visible_devices("GPU"))
@@ -51,14 +55,28 @@ def run(text: str) -> None:
     problem.function()(*operands)
     chosen = {record.algorithm for record in autotune.results() if record.problem == problem.text}
     for candidate in found:
-        if not candidate["failure"] and candidate["cost"] > _MOST_COST and candidate["name"] not in chosen:
+        if (
+            not candidate["failure"]
+            and candidate["cost"] > _MOST_COST
+            and candidate["name"] not in chosen
+        ):
             candidate["failure"] = "not timed: it would take seconds"
-    times = median_times({c["name"]: functools.partial(problem.function(c["name"]), *operands) for c in found if not c["failure"]})
+    times = median_times(
+        {
+            c["name"]: functools.partial(problem.function(c["name"]), *operands)
+            for c in found
+            if not c["failure"]
+        }
+    )
     rows = []
     for candidate in sorted(found, key=lambda c: times.get(c["name"], float("inf"))):
         name = candidate["name"]
         if name in times:
-            figures = (f"{times[name] * 1e3:.3f}", f"{problem.flops / times[name] / 1e9:.1f}", f"{candidate['scratch']:,}")
+            figures = (
+                f"{times[name] * 1e3:.3f}",
+                f"{problem.flops / times[name] / 1e9:.1f}",
+                f"{candidate['scratch']:,}",
+            )
             rows.append((name, *figures, "chosen" * (name in chosen)))
         else:
             rows.append((name, "-", "-", "-", candidate["failure"]))

@@ -10,7 +10,9 @@ from tf_convxla import __version__, _engine
 from tf_convxla._cli.problems import Problem
 
 _SHAPE = "f32,n=2,in=19x20,c=16,k=24,filter=3,stride=2,pad=same"
-_CHECKS = [f"{kind},{_SHAPE}" for kind in ("forward", "backward_input", "backward_filter")] + [f"fused,{_SHAPE},bias,side=f32,act=relu"]
+_CHECKS = [f"{kind},{_SHAPE}" for kind in ("forward", "backward_input", "backward_filter")] + [
+    f"fused,{_SHAPE},bias,side=f32,act=relu"
+]
 
 
 def check_device(device: str) -> bool:
@@ -20,7 +22,10 @@ def check_device(device: str) -> bool:
         with tf.device("CPU"):
             operands = problem.operands()
             expected = problem.function()(*operands).numpy()
-        for mode, function in (("eager", problem.function()), ("compiled", tf.function(problem.function(), jit_compile=True))):
+        for mode, function in (
+            ("eager", problem.function()),
+            ("compiled", tf.function(problem.function(), jit_compile=True)),
+        ):
             try:
                 with tf.device(device):
                     actual = function(*map(tf.identity, operands)).numpy()

@@ -30,21 +30,38 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    commands.add_parser("info", help="show the processor, GPU and libraries found").set_defaults(run=lambda _: info.run())
+    commands.add_parser("info", help="show the processor, GPU and libraries found").set_defaults(
+        run=lambda _: info.run()
+    )
 
     command = commands.add_parser("bench", help="time every algorithm on one problem")
-    command.add_argument("problem", nargs="?", default=_DEFAULT_PROBLEM, help="default: %(default)s")
+    command.add_argument(
+        "problem", nargs="?", default=_DEFAULT_PROBLEM, help="default: %(default)s"
+    )
     command.set_defaults(run=lambda given: bench.run(given.problem))
 
     tune = commands.add_parser("tune", help="tune a model's convolutions and write a tuning file")
-    explain = commands.add_parser("explain", help="show what enable() rewrites and fuses in a model")
+    explain = commands.add_parser(
+        "explain", help="show what enable() rewrites and fuses in a model"
+    )
     for command in (tune, explain):
         command.add_argument("model", help="a .keras file or a SavedModel folder")
-        command.add_argument("--batch", type=_positive, default=1, help="if the model leaves it open (default: 1)")
-        command.add_argument("--shape", type=_shape, action="append", help="an input's whole shape, as 8x224x224x3; once for each input")
-        command.add_argument("--training", action="store_true", help="include the gradients (.keras only)")
+        command.add_argument(
+            "--batch", type=_positive, default=1, help="if the model leaves it open (default: 1)"
+        )
+        command.add_argument(
+            "--shape",
+            type=_shape,
+            action="append",
+            help="an input's whole shape, as 8x224x224x3; once for each input",
+        )
+        command.add_argument(
+            "--training", action="store_true", help="include the gradients (.keras only)"
+        )
     tune.add_argument(
-        "-o", "--output", default=os.environ.get("TF_CONVXLA_AUTOTUNE_FILE") or "autotune.json",
+        "-o",
+        "--output",
+        default=os.environ.get("TF_CONVXLA_AUTOTUNE_FILE") or "autotune.json",
         help="default: $TF_CONVXLA_AUTOTUNE_FILE, or autotune.json",
     )
     tune.set_defaults(run=models.tune)

@@ -20,7 +20,10 @@ from tf_convxla._rewriter.convolution import STOCK_OPS
 def _with_gradients(model: Any) -> Any:
     def step(inputs: Any) -> Any:
         with tf.GradientTape() as tape:
-            loss = sum(tf.reduce_sum(tf.cast(y, tf.float32)) for y in tf.nest.flatten(model(inputs, training=True)))
+            loss = sum(
+                tf.reduce_sum(tf.cast(y, tf.float32))
+                for y in tf.nest.flatten(model(inputs, training=True))
+            )
         return [x for x in tape.gradient(loss, model.trainable_variables) if x is not None]
 
     return step
@@ -37,13 +40,24 @@ def _load(given: argparse.Namespace) -> tuple[Any, Any]:
         loaded = tf.saved_model.load(str(path))
         if not loaded.signatures:
             raise ValueError(f"the SavedModel {path} has no signature to call")
-        name = "serving_default" if "serving_default" in loaded.signatures else next(iter(loaded.signatures))
-        return lambda inputs: loaded.signatures[name](**inputs), loaded.signatures[name].structured_input_signature[1]
+        name = (
+            "serving_default"
+            if "serving_default" in loaded.signatures
+            else next(iter(loaded.signatures))
+        )
+        return lambda inputs: loaded.signatures[name](**inputs), loaded.signatures[
+            name
+        ].structured_input_signature[1]
     try:
         model = keras.models.load_model(path, compile=False)
-        specs = keras.tree.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), model.inputs[0] if len(model.inputs) == 1 else model.input)
+        specs = keras.tree.map_structure(
+            lambda x: tf.TensorSpec(x.shape, x.dtype),
+            model.inputs[0] if len(model.inputs) == 1 else model.input,
+        )
     except Exception as error:  # Keras raises many kinds.
-        raise ValueError(f"cannot load {path} as a SavedModel or a functional or sequential .keras model: {error}") from error
+        raise ValueError(
+            f"cannot load {path} as a SavedModel or a functional or sequential .keras model: {error}"
+        ) from error
     return _with_gradients(model) if given.training else model, specs
 
 
@@ -79,12 +93,17 @@ def tune(given: argparse.Namespace) -> None:
     specs = _with_shapes(specs, given)
     for spec in tf.nest.flatten(specs):
         if not spec.shape.is_fully_defined():
-            raise ValueError(f"the input's shape {spec.shape} has open sizes; give them with --shape")
+            raise ValueError(
+                f"the input's shape {spec.shape} has open sizes; give them with --shape"
+            )
     inputs = tf.nest.map_structure(lambda spec: tf.zeros(spec.shape, spec.dtype), specs)
     concrete = tf.function(lambda inputs: function(inputs)).get_concrete_function(inputs)
     tf_convxla.enable()
     before = autotune.stats()
-    with tqdm.tqdm(total=_count_convolutions(concrete), desc="tuning", unit="conv") as bar, concurrent.futures.ThreadPoolExecutor(1) as pool:
+    with (
+        tqdm.tqdm(total=_count_convolutions(concrete), desc="tuning", unit="conv") as bar,
+        concurrent.futures.ThreadPoolExecutor(1) as pool,
+    ):
         running = pool.submit(concrete, inputs)
         while concurrent.futures.wait([running], timeout=0.2).not_done:
             bar.update(min(autotune.stats().runs - before.runs, bar.total) - bar.n)
@@ -92,5 +111,7 @@ def tune(given: argparse.Namespace) -> None:
         bar.update(bar.total - bar.n)
     autotune.save(given.output)
     after = autotune.stats()
-    print(f"Tuned {after.misses - before.misses} new problems for {after.runs - before.runs} convolutions; wrote {given.output}")
+    print(
+        f"Tuned {after.misses - before.misses} new problems for {after.runs - before.runs} convolutions; wrote {given.output}"
+    )
     print(f"Use it with TF_CONVXLA_AUTOTUNE_FILE={given.output}")

@@ -28,6 +28,8 @@ STOCK_OPS = {
     "DepthwiseConv2dNativeBackpropInput": BACKPROP_INPUT,
     "DepthwiseConv2dNativeBackpropFilter": BACKPROP_FILTER,
 }
+# With oneDNN on, eager ops arrive under other names.
+STOCK_OPS |= {f"_MklNative{name}": ours for name, ours in STOCK_OPS.items()}
 _TYPES = {
     dtype.as_datatype_enum: dtype
     for dtype in (tf.float32, tf.float64, tf.float16, tf.bfloat16, tf.int32)
@@ -73,7 +75,7 @@ def read(node: Node) -> Convolution:
     if padding == "EXPLICIT":
         padding = np.reshape(ints("explicit_paddings") or [], (-1, 2)).tolist()
     layout = node.attr["data_format"].s.decode() if "data_format" in node.attr else None
-    rank = 3 if node.op.startswith("Conv3D") else 2
+    rank = 3 if "Conv3D" in node.op else 2
     geometry = parse(
         rank,
         ints("strides"),
@@ -81,7 +83,7 @@ def read(node: Node) -> Convolution:
         layout,
         ints("dilations"),
         None,
-        node.op.startswith("Depthwise"),
+        "Depthwise" in node.op,
     )
     return Convolution(node, STOCK_OPS[node.op], dtype, geometry, data_inputs(node), node, [], [])
 

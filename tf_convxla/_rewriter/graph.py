@@ -146,7 +146,9 @@ class Graph:
             name=last.name, op=op, input=[*inputs, *dict.fromkeys(controls)], device=last.device
         )
         for name, value in last.attr.items():
-            if name.startswith("_"):
+            if (
+                name.startswith("_") and name != "_kernel"
+            ):  # That one picks among the old op's kernels.
                 node.attr[name].CopyFrom(value)
         set_attributes(node, **attributes)
         self._replaced[last.name] = node

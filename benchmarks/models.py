@@ -1,0 +1,62 @@
+"""Whole models with enable() against stock graph mode and OpenVINO, at batch 4 and 224x224."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import itertools
+
+from benchmarks.workers import OURS, race, workers
+
+_STOCK = ("TensorFlow", "TensorFlow oneDNN")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "models",
+        nargs="*",
+        default=["ResNet50", "VGG16", "MobileNetV2"],
+        help="names in keras.applications",
+    )
+    parser.add_argument(
+        "--modes", nargs="+", default=["inference", "training"], choices=["inference", "training"]
+    )
+    given = parser.parse_args()
+    peers = (*_STOCK, "OpenVINO")
+    print(
+        f"| Model | {OURS} |", " | ".join(peers), "| Peak memory over stock |\n" + "|---" * 6 + "|"
+    )
+    for mode, name in itertools.product(given.modes, given.models):
+        with contextlib.ExitStack() as stack:
+            team = workers(stack, OURS, *(_STOCK if mode == "training" else peers))
+            outcomes = race(
+                team,
+                ("model", name, mode == "training"),
+                rounds=5,
+                seconds=0.3,
+                cap=120,
+                tolerance=1e-2,
+            )
+            memory = {
+                peer: team[peer].ask("peak_memory")
+                for peer in (OURS, *_STOCK)
+                if isinstance(outcomes[peer], float)
+            }
+        ours = float(outcomes[OURS])
+        cells = (
+            f"{time * 1e3:.0f} ms, {time / ours:.2f}"
+            if isinstance(time := outcomes.get(peer, "-"), float)
+            else time
+            for peer in peers
+        )
+        print(
+            f"| {name} {mode} | {ours * 1e3:.0f} ms |",
+            " | ".join(cells),
+            f"| {memory.pop(OURS) / min(memory.values()):.2f} |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,13 @@
+"""This package: its own ops for layers, and enable() for models."""
+
+import functools
+
+import tf_convxla
+from benchmarks.peers import Prepared, tensorflow_stock
+
+layer = functools.partial(tensorflow_stock.prepare, tf_convxla)
+
+
+def model(name: str, training: bool) -> Prepared:
+    tf_convxla.enable()
+    return tensorflow_stock.model(name, training)

@@ -1,0 +1,32 @@
+"""PyTorch, channels last."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from benchmarks.cases import Case
+from benchmarks.peers import Prepared
+
+
+def convolution(case: Case, x: Any, w: Any, y: Any, bias: Any = None) -> Callable[[], Any]:
+    """On tensors in PyTorch's order of dimensions."""
+    stride, dilation, groups = [case.layer.stride] * 2, [case.layer.dilation] * 2, case.layer.groups
+    if case.kind == "forward":
+        return lambda: torch.conv2d(x, w, bias, stride, case.pads, dilation, groups)
+    wanted = [case.kind == "backward_input", case.kind == "backward_filter", False]
+    backward = torch.ops.aten.convolution_backward
+    return lambda: backward(
+        y, x, w, None, stride, case.pads, dilation, False, [0, 0], groups, wanted
+    )[wanted.index(True)]
+
+
+def layer(case: Case, x: Any, w: Any, y: Any) -> Prepared:
+    tensors = (
+        torch.from_numpy(array).permute(order).clone(memory_format=torch.channels_last)
+        for array, order in ((x, (0, 3, 1, 2)), (w, (3, 2, 0, 1)), (y, (0, 3, 1, 2)))
+    )
+    order = (2, 3, 1, 0) if case.kind == "backward_filter" else (0, 2, 3, 1)
+    return convolution(case, *tensors), lambda result: result.permute(order).numpy()

@@ -1,0 +1,79 @@
+"""Stock TensorFlow in graph mode. TF_ENABLE_ONEDNN_OPTS chooses between its two sets of kernels."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from benchmarks.cases import Case
+from benchmarks.peers import Prepared
+
+
+def prepare(module: Any, case: Case, x: Any, w: Any, y: Any, jit_compile: bool = False) -> Prepared:
+    """`module` has conv2d and its two gradients."""
+    given = case.layer
+    strides, dilations = [1, given.stride, given.stride, 1], [1, given.dilation, given.dilation, 1]
+    padding: Any = (
+        "SAME" if given.stride == 1 else [[0, 0], *([pad, pad] for pad in case.pads), [0, 0]]
+    )
+    names = ["conv2d", "conv2d_backprop_input", "conv2d_backprop_filter"]
+    result_shape = {"forward": y, "backward_input": x, "backward_filter": w}[case.kind].shape
+    if not hasattr(module, "enable") and given.groups == given.channels > 1:
+        names = [
+            f"depthwise_conv2d_native{suffix}"
+            for suffix in ("", "_backprop_input", "_backprop_filter")
+        ]
+        w = w.reshape(*given.filter, -1, 1)
+
+    def run(x: tf.Tensor, w: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+        forward, backward_input, backward_filter = (getattr(module, name) for name in names)
+        function = {
+            "forward": functools.partial(forward, x, w),
+            "backward_input": functools.partial(backward_input, x.shape, w, y),
+            "backward_filter": functools.partial(backward_filter, x, w.shape, y),
+        }[case.kind]
+        return function(strides, padding, dilations=dilations)
+
+    tensors = [tf.constant(array) for array in (x, w, y)]
+    concrete = tf.function(run, jit_compile=jit_compile, autograph=False).get_concrete_function(
+        *tensors
+    )
+    return functools.partial(concrete, *tensors), lambda result: result.numpy().reshape(
+        result_shape
+    )
+
+
+layer = functools.partial(prepare, tf.compat.v1.nn)
+
+
+def network(name: str) -> tuple[Any, tf.Tensor]:
+    """With seeded random weights, and a batch of 4 images."""
+    keras.utils.set_random_seed(0)
+    images = np.random.default_rng(0).standard_normal((4, 224, 224, 3), np.float32)
+    return getattr(keras.applications, name)(weights=None, classifier_activation=None), tf.constant(
+        images
+    )
+
+
+def model(name: str, training: bool) -> Prepared:
+    net, images = network(name)
+    if not training:
+        return functools.partial(tf.function(net), images), np.asarray
+    # With a rate of 0 every step does the same work, and gives the same result.
+    optimizer = keras.optimizers.SGD(0.0)
+
+    @tf.function
+    def step(images: tf.Tensor) -> tf.Tensor:
+        with tf.GradientTape() as tape:
+            logits = net(images, training=True)
+            loss = tf.reduce_mean(
+                tf.nn.sparse_softmax_cross_entropy_with_logits([0, 1, 2, 3], logits)
+            )
+        optimizer.apply(tape.gradient(loss, net.trainable_variables), net.trainable_variables)
+        return logits
+
+    return functools.partial(step, images), np.asarray

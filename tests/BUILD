@@ -1,0 +1,33 @@
+load("@tensorflow//:features.bzl", "HAS_CUDA_HEADERS")
+load("//pip_package/bazel:rules.bzl", "COPTS")
+
+# What the Python tests need beyond the product. It is never part of the wheel.
+cc_binary(
+    name = "libconvxla_testing.so",
+    srcs = [
+        "native/faulty_algorithms.cc",
+        "native/reply.h",
+        "native/simulated_gpu.cc",
+    ] + (["native/deviceless_cuda.cc"] if HAS_CUDA_HEADERS else []),
+    copts = COPTS + ["-Wno-deprecated-declarations"],
+    linkopts = ["-Wl,-Bsymbolic"],
+    linkshared = True,
+    deps = [
+        "//ops/cuda",
+        "//ops/cuda:kernel_arguments",
+        "//ops/cpu",
+        "//ops/engine",
+        "//ops/launch",
+    ],
+)
+
+# The engine with no Python around it, for the sanitizers and for other processors.
+cc_test(
+    name = "engine_test",
+    size = "medium",
+    srcs = ["native/engine_test.cc"],
+    copts = COPTS,
+    linkopts = ["-pthread"],
+    linkstatic = True,
+    deps = ["//ops/engine:implementation"],
+)

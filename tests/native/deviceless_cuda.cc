@@ -1,0 +1,60 @@
+// The real cuDNN and NVRTC on our own graphs and kernels, with no GPU.
+#include <cstring>
+
+#include "ops/core/problem_text.h"
+#include "ops/cuda/cuda_device.h"
+#include "ops/cuda/cudnn_engines.h"
+#include "ops/cuda/cudnn_graph.h"
+#include "ops/cuda/kernel_compiler.h"
+#include "ops/launch/plan.h"
+#include "tests/native/reply.h"
+
+namespace convxla::testing {
+
+// TensorFlow's copy of the header has another number for it than the released libraries do.
+constexpr auto kDevicePropertiesDescriptor = static_cast<cudnnBackendDescriptorType_t>(38);
+
+extern "C" void testing_add_library_folder(const char* folder) { cuda::AddLibraryFolder(folder); }
+
+// The names of the choices. Each is read back from its name and planned again from scratch.
+extern "C" const char* testing_plan_cudnn(const char* text, int compute_capability, int tf32,
+                                          const char* properties) {
+  return Reply([&] {
+    const Problem problem = ParseProblem(text);
+    const DeviceDescription device{"described", "", true, 0, compute_capability};
+    cuda::Descriptor described(kDevicePropertiesDescriptor);
+    described
+        .Set(CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR, std::strlen(properties),
+             properties)
+        .Finalize("describing the device");
+    std::mutex mutex;
+    cuda::CudnnEngines engines(device, described, mutex), later(device, described, mutex);
+    bool first = true;
+    return json::Array(
+        engines.Choices(problem, {1, tf32 != 0}), [&](const cuda::EngineChoice& choice) {
+          const cuda::EngineChoice read =
+              cuda::EngineChoice::FromName(choice.traits().name).value();
+          const Problem inner = *Lower(problem, read.traits(), device);
+          if (std::exchange(first, false))
+            Require(later.PlanFor(inner, read)->refusal.empty(), "no plan from the name");
+          alignas(16) static char memory[16];
+          cuda::BuildVariantPack(inner, {memory, memory, memory, memory, memory, memory}, nullptr);
+          return json::String(choice.traits().name);
+        });
+  });
+}
+
+// Which of the kernels are in the image.
+extern "C" const char* testing_compile_kernels(int compute_capability) {
+  return Reply([&] {
+    const std::string image = cuda::CompileKernels(compute_capability);
+    std::vector<std::string> found = {image.substr(1, 3) == "ELF" ? "cubin" : "ptx"};
+    for (const char* name :
+         {"convxla_copy", "convxla_epilogue", "convxla_convolution", "convxla_scan"}) {
+      if (image.find(name) != image.npos) found.push_back(name);
+    }
+    return json::Array(found, json::String);
+  });
+}
+
+}  // namespace convxla::testing

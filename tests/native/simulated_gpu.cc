@@ -1,0 +1,110 @@
+// The launcher's GPU plans, run on the host: the real plans and the real kernels' code, with a
+// plain loop in the place of cuBLAS and our naive kernel in the place of cuDNN.
+#include <vector>
+
+#include "ops/core/problem_text.h"
+#include "ops/cpu/cpu_device.h"
+#include "ops/cuda/kernel_arguments.h"
+#include "ops/launch/layout.h"
+#include "ops/launch/matrix_product.h"
+#include "ops/launch/plan.h"
+#include "tests/native/reply.h"
+
+namespace convxla::testing {
+namespace {
+
+template <class Arguments>
+void Launch(const Arguments& arguments) {
+  for (int64_t i = 0; i < arguments.count; ++i) cuda::kernels::Element(arguments, i);
+}
+
+class SimulatedGpu : public cpu::CpuDevice {
+ public:
+  SimulatedGpu() : CpuDevice(kNone, {}, nullptr) {}
+  void RunCopy(const Copy& copy, const void* from, void* to) override {
+    Launch(cuda::ArgumentsOfCopy(copy, from, to));
+  }
+  void RunEpilogue(const Problem& problem, const void* sums, DType type,
+                   const Operands& operands) override {
+    Launch(cuda::ArgumentsOfEpilogue(problem, sums, type, operands));
+  }
+
+ private:
+  static inline const cpu::AlgorithmList kNone;
+};
+
+void Gemm(const ColumnMajorGemm& g, DType type) {
+  Require(
+      g.lda >= (g.transpose_a ? g.k : g.m) && g.ldb >= (g.transpose_b ? g.n : g.k) && g.ldc >= g.m,
+      "bad leading dimension");
+  for (int64_t i = 0; i < g.m; ++i) {
+    for (int64_t j = 0; j < g.n; ++j) {
+      double sum = 0;
+      for (int64_t k = 0; k < g.k; ++k) {
+        sum += LoadElement(g.a, type, g.transpose_a ? k + i * g.lda : i + k * g.lda) *
+               LoadElement(g.b, type, g.transpose_b ? j + k * g.ldb : k + j * g.ldb);
+      }
+      StoreElement(g.result, type, i + j * g.ldc, sum);
+    }
+  }
+}
+
+class Library : public Algorithm {
+ public:
+  using Algorithm::Algorithm;
+  std::string Refusal(const Problem& problem, const Resources&) const override {
+    return traits().matrix_product && IsInteger(problem.type) ? "takes only float types" : "";
+  }
+  int64_t ScratchBytes(const Problem&, const Resources&) const override { return 0; }
+  double Cost(const Problem&, const Resources&) const override { return 1; }
+  void Run(const Problem& problem, const Resources&, const Operands& operands, void*,
+           Device&) const override {
+    traits().matrix_product ? Gemm(GemmArguments(problem, operands), problem.type)
+                            : Launch(cuda::ArgumentsOfConvolution(problem, operands));
+  }
+};
+
+}  // namespace
+
+// `form` has any of the words gemm, symmetric and unfused. Without operands it only plans.
+extern "C" const char* testing_simulate_gpu(const char* text, int compute_capability, int tf32,
+                                            const char* form, int64_t limit,
+                                            const Operands* operands) {
+  return Reply([&] {
+    const Problem problem = ParseProblem(text);
+    const DeviceDescription description{"simulated", "", true, 0, compute_capability};
+    const Resources resources{1, tf32 != 0};
+    const auto has = [&](const char* word) {
+      return std::string_view(form).find(word) != std::string_view::npos;
+    };
+    Algorithm::Traits traits{"library"};
+    traits.matrix_product = has("gemm");
+    traits.asymmetric_padding = !has("symmetric");
+    traits.fuses_epilogue = !has("unfused") && !has("gemm");
+    traits.output_major_filter = !has("gemm");
+    if (!has("gemm")) traits.layout = PreferredGpuLayout(problem, description, resources);
+    const Plan plan =
+        MakePlan(problem, std::make_shared<Library>(traits), description, resources, limit);
+    Require(plan.refusal.empty(), plan.refusal);
+    SimulatedGpu device;
+    if (operands)
+      RunPlan(plan, *operands, std::vector<char>(plan.scratch_bytes, 0x7b).data(), device);
+    return json::Object(
+        {{"inner", json::String(ToString(plan.inner))},
+         {"converted", json::Array(plan.conversions, [](const Conversion& conversion) {
+            return json::String(conversion.tensor == &Operands::input    ? "input"
+                                : conversion.tensor == &Operands::filter ? "filter"
+                                : conversion.tensor == &Operands::output ? "output"
+                                                                         : "side_input");
+          })}});
+  });
+}
+
+extern "C" uint64_t testing_scan(const unsigned char* data, int64_t count, int width, int value) {
+  uint64_t total = 0;
+  for (int64_t i = 0; i < count; ++i)
+    total += cuda::kernels::Scan({count, data, nullptr, width, value}, i);
+  return total;
+}
+
+}  // namespace convxla::testing

@@ -1,0 +1,394 @@
+"""enable(): the graph rewriter, in graph mode and under XLA."""
+
+import functools
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from calls import MODES, constants, kinds, run_python, with_gradients
+from reference import KINDS, Case, assert_close, relative_error
+
+import tf_convxla
+from tf_convxla import autotune
+from tf_convxla._rewriter import driver
+
+X, W, Y = constants(Case.square(2, 6, 4, 6).tensors())
+BIAS = tf.linspace(-1.0, 1.0, 6)
+COMPILED = ["graph", "xla"]
+
+
+def conv(x, w=W):
+    return tf.nn.conv2d(x, w, 1, "SAME")
+
+
+def on_and_off(function, *arguments):
+    """Checks that the values agree, and gives the problems that ran on the engine."""
+    tf_convxla.disable()
+    autotune.clear()
+    expected = function(*arguments)
+    assert autotune.stats().runs == 0
+    tf_convxla.enable()
+    for a, b in zip(tf.nest.flatten(function(*arguments)), tf.nest.flatten(expected), strict=True):
+        assert a.dtype == b.dtype
+        assert_close(a, b, "i32" if a.dtype.is_integer else "f32")
+    return [record.problem for record in autotune.results()]
+
+
+def random_sum(random, terms):
+    """Adds the terms in a random order and association."""
+    terms = [terms[i] for i in random.permutation(len(terms))]
+    while len(terms) > 1:
+        at = random.integers(len(terms) - 1)
+        terms[at : at + 2] = [terms[at] + terms[at + 1]]
+    return terms[0]
+
+
+def times(random, a, b):
+    return a * b if random.integers(2) else b * a
+
+
+@pytest.mark.parametrize("mode", COMPILED)
+def test_random_expression_trees(mode):
+    activations = {
+        "": lambda y: y,
+        "relu": functools.partial(tf.maximum, 0.0),
+        "relu6": tf.nn.relu6,
+        "leaky_relu": tf.nn.leaky_relu,
+        "elu": tf.nn.elu,
+    }
+    for seed in range(40):
+        scale, has_side, has_bias, activation, spoiler = np.random.default_rng(seed).integers(
+            [3, 3, 2, 5, 6]
+        )
+        activation = list(activations)[activation]
+
+        def tree(
+            x, w, side, bias, seed=seed, choices=(scale, has_side, has_bias, activation, spoiler)
+        ):
+            scale, has_side, has_bias, activation, spoiler = choices
+            random = np.random.default_rng(seed)
+            y = conv(x, w)
+            terms = [(y, times(random, y, 0.5), times(random, y, bias + 2))[scale]]
+            terms += [(side, times(random, side, -1.5))[has_side - 1]] if has_side else []
+            terms += (
+                [bias[:, None] if spoiler == 0 else bias] if has_bias else []
+            )  # The wrong axis.
+            result = activations[activation](random_sum(random, terms))
+            return {1: (result, y), 2: result + tf.sin(y)}.get(
+                spoiler, result
+            )  # Fetched, or shared.
+
+        (problem,) = on_and_off(MODES[mode](tree), X, W, Y, BIAS)
+        parts = (
+            [",scale=channel"] * bool(scale)
+            + [",bias"] * has_bias
+            + [",side=f32"] * bool(has_side)
+            + [f",act={activation}"] * bool(activation)
+        )
+        unfused = spoiler in (1, 2) or (spoiler == 0 and has_bias) or not parts
+        assert problem.startswith("forward" if unfused else "fused"), (seed, problem)
+        assert problem.endswith("groups=1" + ("" if unfused else "".join(parts))), (seed, problem)
+
+
+@pytest.mark.parametrize("mode", COMPILED)
+def test_random_int8_chains(mode):
+    x, w, side = constants(Case.square(2, 6, 4, 6, dtype="i8").tensors())
+    for seed in range(24):
+        ending, has_side, relu, rounds = np.random.default_rng(seed).integers([4, 2, 2, 2])
+
+        def chain(x, w, side, seed=seed, choices=(ending, has_side, relu, rounds)):
+            ending, has_side, relu, rounds = choices
+            y = conv(tf.cast(x, tf.int32), tf.cast(w, tf.int32))
+            if ending == 0:
+                return y
+            terms = [tf.cast(y, tf.float32) * 2.0**-8, tf.range(6.0) / 4] + [
+                0.5 * tf.cast(side, tf.float32)
+            ] * has_side
+            y = random_sum(np.random.default_rng(seed), terms)
+            y = tf.nn.relu(y) if relu else y
+            if ending == 1:
+                return y
+            y = tf.round(y) if rounds else y
+            return tf.cast(
+                tf.clip_by_value(y, -128, 127)
+                if ending == 2
+                else tf.minimum(127.0, tf.maximum(y, -128.0)),
+                tf.int8,
+            )
+
+        (problem,) = on_and_off(MODES[mode](chain), x, w, side)
+        assert problem.startswith("fused,i8")
+        assert ("out=i32" in problem, "out=f32" in problem) == (ending == 0, ending == 1)
+        assert ("side=i8" in problem, "truncate" in problem) == (
+            ending > 0 and has_side,
+            ending > 1 and not rounds,
+        )
+
+
+@pytest.mark.parametrize("mode", COMPILED)
+def test_an_add_that_turns_out_to_broadcast(mode):
+    specs = [tf.TensorSpec([None, None, None, 4]), tf.TensorSpec(None), tf.TensorSpec(None)]
+    function = tf.function(
+        lambda x, a, b: tf.nn.elu((conv(x) + a) * b), specs, jit_compile=mode == "xla"
+    )
+    random = np.random.default_rng(0)
+    for a, b in [
+        ((), ()),
+        ((2, 1, 1, 6), (6,)),
+        ((3, 2, 6, 6, 6), ()),
+        ((6,), (2, 6, 6, 6)),
+        ((1, 1, 1, 1, 6), (6, 1)),
+        ((0, 1, 1, 1, 1), ()),
+    ]:
+        problems = on_and_off(
+            function, X, *constants([random.standard_normal(shape).astype("f") for shape in (a, b)])
+        )
+        assert problems or 0 in a
+    with pytest.raises(tf.errors.InvalidArgumentError, match="ncompatible"):
+        function(X, tf.ones([5]), tf.ones([]))
+
+
+STOCK_CONVOLUTIONS = {
+    "strided": (lambda x, w: tf.nn.conv2d(x, w, 2, "SAME"), [2, 9, 8, 4], [3, 3, 4, 6]),
+    "explicit": (
+        lambda x, w: tf.nn.conv2d(x, w, 1, [[0, 0], [1, 2], [0, 1], [0, 0]]),
+        [2, 9, 8, 4],
+        [3, 3, 4, 6],
+    ),
+    "depthwise": (
+        lambda x, w: tf.nn.depthwise_conv2d(x, w, [1, 2, 2, 1], "SAME"),
+        [2, 9, 8, 4],
+        [3, 3, 4, 2],
+    ),
+    "transpose": (
+        lambda x, w: tf.nn.conv2d_transpose(x, w, [2, 18, 16, 6], 2),
+        [2, 9, 8, 4],
+        [3, 3, 6, 4],
+    ),
+    "1d": (lambda x, w: tf.nn.conv1d(x, w, 2, "SAME"), [2, 19, 4], [3, 4, 6]),
+    "3d": (
+        lambda x, w: tf.nn.conv3d(x, w, [1, 2, 1, 2, 1], "SAME"),
+        [2, 5, 4, 6, 4],
+        [3, 2, 3, 4, 6],
+    ),
+    "atrous": (lambda x, w: tf.nn.atrous_conv2d(x, w, 2, "SAME"), [2, 9, 8, 4], [3, 3, 4, 6]),
+    "padded": (
+        lambda x, w: tf.nn.conv2d(tf.pad(x, [[0, 0], [1, 2], [3, 0], [0, 0]]), w, 2, "VALID"),
+        [2, 9, 8, 4],
+        [3, 3, 4, 6],
+    ),
+}
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("name", STOCK_CONVOLUTIONS)
+def test_every_stock_op_is_routed(mode, name):
+    function, *shapes = STOCK_CONVOLUTIONS[name]
+    x, w = (tf.random.stateless_normal(shape, (0, len(shape))) for shape in shapes)
+    problems = on_and_off(MODES[mode](with_gradients(function)), x, w, tf.sin(function(x, w)))
+    assert kinds() == set(KINDS)
+    folded = {"atrous": "dilation=2x2,pad=2:2x2:2", "padded": "pad=1:2x3:0"}.get(name, "")
+    assert mode == "eager" or any(folded in problem for problem in problems)
+
+
+@pytest.mark.parametrize("mode", COMPILED)
+def test_channels_first_bias_and_the_single_batch_norm_op(mode):
+    def block(x, layout):
+        y = tf.nn.bias_add(tf.nn.conv2d(x, W, 1, "SAME", layout), BIAS, layout)
+        return tf.nn.relu(
+            tf.compat.v1.nn.fused_batch_norm(
+                y, BIAS + 2, BIAS, -BIAS, BIAS + 3, data_format=layout, is_training=False
+            )[0]
+        )
+
+    expected = block(X, "NHWC")
+    tf_convxla.enable()
+    assert_close(MODES[mode](block)(X, "NHWC"), expected)
+    assert_close(
+        MODES[mode](block)(tf.transpose(X, [0, 3, 1, 2]), "NCHW"),
+        tf.transpose(expected, [0, 3, 1, 2]),
+    )
+    assert [
+        record.problem.endswith("scale=channel,bias,act=relu") for record in autotune.results()
+    ] == [True, True]
+
+
+@pytest.mark.parametrize("mode", COMPILED)
+def test_nested_functions_and_control_flow(mode):
+    step = tf.function(lambda x: tf.nn.relu(conv(x, W[..., :4]) * 0.1 + 1))
+
+    def program(x, flag):
+        _, x = tf.while_loop(lambda i, _: i < 3, lambda i, x: (i + 1, step(x)), (0, x))
+        return tf.cond(flag, lambda: tf.function(step, jit_compile=True)(x), lambda: x)
+
+    on_and_off(MODES[mode](program), X, tf.constant(True))
+    assert (autotune.stats().runs, kinds()) == (4, {"fused"})
+
+
+def test_control_edges_are_kept():
+    counter = tf.Variable(0)
+
+    @tf.function
+    def function(x):
+        y = conv(x)
+        with tf.control_dependencies([tf.debugging.assert_equal(counter, 0)]):
+            y += BIAS
+        return tf.nn.relu(y)
+
+    on_and_off(function, X)
+    counter.assign(1)
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        function(X)
+
+
+def test_a_session_can_still_feed_and_fetch_anything():
+    expected = conv(X)
+    tf_convxla.enable()
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        x = tf.compat.v1.placeholder(tf.float32, X.shape)
+        y = conv(x, W.numpy())
+        z = tf.nn.relu(y + 1)
+        assert_close(session.run([y, z], {x: X.numpy()})[0], expected)
+        assert_close(session.run(z, {y: Y.numpy()}), np.maximum(Y.numpy() + 1, 0))
+    assert autotune.stats().runs == 1
+
+
+@pytest.mark.parametrize("mode", COMPILED)
+def test_disable_undoes_it_even_after_compilation(mode):
+    function = MODES[mode](conv)
+    for _ in range(2):
+        assert on_and_off(function, X)
+
+
+def test_saved_files_never_change_and_loaded_ones_are_rewritten(tmp_path):
+    tf_convxla.enable()
+    model = keras.Sequential(
+        [
+            keras.Input(X.shape[1:]),
+            keras.layers.Conv2D(6, 3, groups=2),
+            keras.layers.Conv2D(6, 3, activation="relu"),
+        ]
+    )
+    model.predict(X, verbose=0)
+    model.export(tmp_path, verbose=False)
+    assert b"onvxla" not in (tmp_path / "saved_model.pb").read_bytes().replace(b"tf_convxla", b"")
+    loaded = tf.saved_model.load(tmp_path)
+    assert len(on_and_off(loaded.serve, X)) == 2
+
+
+def test_a_rule_that_throws_leaves_the_graph_as_it_was(monkeypatch):
+    monkeypatch.setattr(driver.rules, "fold_padding", lambda *_: 1 / 0)
+    with pytest.warns(UserWarning, match="ZeroDivisionError"):
+        assert on_and_off(tf.function(conv), X) == []
+
+
+@pytest.mark.parametrize(
+    ("default", "use_gpu", "device", "op"),
+    [
+        ("GPU", False, "", "Conv2D"),
+        ("GPU", False, "/CPU:0", "ConvxlaRewrittenConv"),
+        ("GPU", True, "", "ConvxlaConv"),
+        ("CPU", True, "/TPU:0", "Conv2D"),
+    ],
+)
+def test_devices(default, use_gpu, device, op):
+    with tf.Graph().as_default() as graph, tf.device(device):
+        tf.nn.relu(conv(X.numpy(), W.numpy()))
+    definition = graph.as_graph_def()
+    driver.Rewriter(definition, driver.Placement(default, use_gpu)).run(True)
+    assert [(node.op, bool(node.device)) for node in definition.node if "Conv" in node.op] == [
+        (op, bool(device))
+    ]
+
+
+def test_explain_says_what_and_why():
+    def function(x):
+        y = conv(tf.nn.relu(tf.nn.bias_add(conv(x, W[..., :4]), BIAS[:4])))
+        return tf.raw_ops.Conv2D(
+            input=y * tf.sigmoid(y),
+            filter=tf.ones([1, 1, 6, 2]),
+            strides=[2, 1, 1, 1],
+            padding="SAME",
+        )
+
+    table = str(tf_convxla.explain(function, X))
+    assert all(
+        text in table
+        for text in ("bias, relu", "shared", "Mul, Sigmoid", "batch and channel", "2 of 3")
+    )
+    assert autotune.stats().runs == 0
+
+
+def u_net(input_shape, **_):
+    layers = keras.layers
+    x = inputs = keras.Input(input_shape)
+    skips = []
+    for width in (8, 16):
+        skips.append(x := layers.Conv2D(width, 3, padding="same", activation="relu")(x))
+        x = layers.MaxPooling2D()(x)
+    x = layers.Conv2D(32, 3, padding="same", dilation_rate=2, activation="relu")(x)
+    for skip in reversed(skips):
+        x = layers.Concatenate()([layers.Conv2DTranspose(skip.shape[-1], 2, 2)(x), skip])
+        x = layers.Conv2D(skip.shape[-1], 3, padding="same", activation="relu")(x)
+    return keras.Model(inputs, layers.Conv2D(2, 1)(x))
+
+
+def check_application(name, modes):
+    keras.utils.set_random_seed(0)
+    model = getattr(keras.applications, name, u_net)(
+        weights=None, include_top=False, input_shape=(32, 32, 3)
+    )
+    for variable in model.weights:  # As initialised, signals die out and shifts are all zero.
+        if variable.name == "moving_variance" and name == "MobileNetV2":
+            variable.assign(variable * 0.6)
+        elif variable.name in ("beta", "bias"):
+            variable.assign(keras.random.normal(variable.shape, stddev=0.1))
+    x = keras.random.normal((2, 32, 32, 3))
+
+    def step(x):
+        with tf.GradientTape() as tape:
+            y = model(x)
+            loss = tf.reduce_sum(tf.sin(y))
+        return y, tf.concat(
+            [tf.reshape(g, [-1]) for g in tape.gradient(loss, model.trainable_variables)], 0
+        )
+
+    tf_convxla.disable()
+    graph_step = tf.function(step, autograph=False)
+    y, gradient = graph_step(x)
+    tf_convxla.enable()
+    for mode in modes:
+        autotune.clear()
+        assert relative_error(MODES[mode](model)(x), y) < 1e-4
+        results = (graph_step if mode == "graph" else MODES[mode](step))(x)
+        assert relative_error(results[0], y) < 1e-4
+        # One relu that tips over changes a gradient by far more than rounding does.
+        assert relative_error(results[1], gradient) < 1e-2
+        assert {"backward_input", "backward_filter"} < kinds()
+
+
+APPLICATIONS = ["ResNet50", "VGG16", "MobileNetV2", "EfficientNetB0", "ConvNeXtTiny", "UNet"]
+
+
+@pytest.mark.parametrize("name", APPLICATIONS)
+def test_applications(name):
+    check_application(name, COMPILED)
+
+
+def test_applications_with_the_other_onednn_setting():
+    from tensorflow.python.util import _pywrap_util_port
+
+    run_python(
+        "import test_graph_rewriter as t\nfor name in t.APPLICATIONS: t.check_application(name, ['graph'] + ['xla'] * (name == 'UNet'))",
+        TF_ENABLE_ONEDNN_OPTS=str(int(not _pywrap_util_port.IsMklEnabled())),
+    )
+
+
+def test_all_of_resnet50_is_fused():
+    model = keras.applications.ResNet50(weights=None)
+    found = tf_convxla.explain(model, tf.TensorSpec([None, 224, 224, 3])).convolutions
+    assert len(found) == 53
+    assert all("batch norm" in c.fused for c in found)
+    assert sum("relu" in c.fused for c in found) == 49
+    assert sum(c.fused[-2:] == ("add", "relu") for c in found) == 16
