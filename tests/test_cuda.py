@@ -1,6 +1,5 @@
 """What can be checked of the CUDA back end with its real libraries but no GPU."""
 
-import importlib.util
 import json
 import shutil
 import subprocess
@@ -19,9 +18,8 @@ pytestmark = pytest.mark.skipif(
 
 @pytest.fixture(scope="module", autouse=True)
 def libraries():
-    for root in importlib.util.find_spec("nvidia").submodule_search_locations:
-        for folder in Path(root).glob("*/lib"):
-            native_support.library.testing_add_library_folder(bytes(folder))
+    for folder in Path(sys.prefix).glob("cuda/nvidia/*/lib"):
+        native_support.library.testing_add_library_folder(bytes(folder))
 
 
 def properties(sm):

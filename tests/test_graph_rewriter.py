@@ -69,15 +69,15 @@ def test_random_expression_trees(mode):
             scale, has_side, has_bias, activation, spoiler = choices
             random = np.random.default_rng(seed)
             y = conv(x, w)
-            terms = [(y, times(random, y, 0.5), times(random, y, bias + 2))[scale]]
-            terms += [(side, times(random, side, -1.5))[has_side - 1]] if has_side else []
+            terms = [times(random, y, (0.5, bias + 2)[scale - 1]) if scale else y]
+            terms += [times(random, side, -1.5) if has_side == 2 else side] if has_side else []
             terms += (
                 [bias[:, None] if spoiler == 0 else bias] if has_bias else []
             )  # The wrong axis.
             result = activations[activation](random_sum(random, terms))
-            return {1: (result, y), 2: result + tf.sin(y)}.get(
-                spoiler, result
-            )  # Fetched, or shared.
+            if spoiler == 1:
+                return result, y  # Fetched.
+            return result + tf.sin(y) if spoiler == 2 else result  # Shared.
 
         (problem,) = on_and_off(MODES[mode](tree), X, W, Y, BIAS)
         parts = (
@@ -145,7 +145,7 @@ def test_an_add_that_turns_out_to_broadcast(mode):
             function, X, *constants([random.standard_normal(shape).astype("f") for shape in (a, b)])
         )
         assert problems or 0 in a
-    with pytest.raises(tf.errors.InvalidArgumentError, match="ncompatible"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"ncompatible|broadcasting"):
         function(X, tf.ones([5]), tf.ones([]))
 
 

@@ -167,7 +167,7 @@ std::string ToString(const Problem& problem) {
   if (epilogue.bias) add(",bias");
   if (epilogue.side_input) add(",side=", Name(epilogue.side_type));
   if (epilogue.activation != Activation::kNone) add(",act=", Name(epilogue.activation));
-  if (epilogue.out_type != problem.type) add(",out=", Name(epilogue.out_type));
+  if (problem.type == DType::kI8) add(",out=", Name(epilogue.out_type));
   if (epilogue.rounding == Rounding::kTruncate) add(",round=truncate");
   return text;
 }

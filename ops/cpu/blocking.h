@@ -15,6 +15,12 @@ struct Range {
   int64_t end() const { return begin + size; }
 };
 
+// Of the output. A plane is one depth of one image.
+struct PixelBlock {
+  Range planes, rows, columns;
+  int64_t pixels() const { return planes.size * rows.size * columns.size; }
+};
+
 // `total` items in blocks of `block`; the last may be short.
 struct Split {
   int64_t total = 0, block = 1;

@@ -1,6 +1,7 @@
 #include "ops/cpu/direct_filter_job.h"
 
 #include "ops/cpu/instruction_set.h"
+#include "ops/cpu/prefetcher.h"
 #include "ops/cpu/reduction.h"
 
 namespace convxla::cpu {
@@ -71,6 +72,7 @@ void DirectFilterJob::RunTask(const Call& call, int64_t task, char* local) const
   // With all the channels in one block, a tile's rows may run on from one tap into the next.
   const int64_t row_span = channels_.count() == 1 ? c_.taps() * channels.size : channels.size;
 
+  Prefetcher ahead;
   for (int64_t b = parts_[part].begin; b < parts_[part].end(); ++b) {
     const PixelBlock block = blocks_[b];
     const char* const patch = patch_.Fill(
@@ -100,6 +102,12 @@ void DirectFilterJob::RunTask(const Call& call, int64_t task, char* local) const
     tile.b_step = panels_.block;
     tile.sums_step = sums_step_;
     tile.accumulate = b > parts_[part].begin;
+    ahead.Clear();
+    if (b + 1 < parts_[part].end()) {
+      ahead.AddInput(call, c_, blocks_[b + 1], channels);
+      ahead.AddOutput(call, c_, blocks_[b + 1], {run.begin * panels_.block, panels_[run.end() - 1].end() - run.begin * panels_.block});
+    }
+    ahead.Start(run.size * CeilDiv(c_.taps() * channels.size, kTileRows));
 
     for (int64_t i = 0; i < run.size; ++i) {
       const Range columns = panels_[run.begin + i];
@@ -116,6 +124,7 @@ void DirectFilterJob::RunTask(const Call& call, int64_t task, char* local) const
           channel = 0;
           tap_origin = patch + patch_.TapOffset(++tap) * bytes;
         }
+        ahead.Step();
         TileFor(kernels_, rows, columns.size)(tile);
         done += rows;
       }

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "ops/cpu/instruction_set.h"
+#include "ops/cpu/prefetcher.h"
 
 namespace convxla::cpu {
 namespace {
@@ -137,6 +138,7 @@ void DirectJob::RunTask(const Call& call, int64_t task, char* local) const {
     }
   }
 
+  Prefetcher ahead;
   for (int64_t channel_block = 0; channel_block < channels_.count(); ++channel_block) {
     const Range channels = channels_[channel_block];
     const bool last = channel_block + 1 == channels_.count();
@@ -157,6 +159,20 @@ void DirectJob::RunTask(const Call& call, int64_t task, char* local) const {
     tile.sums_step = sums_step_;
     tile.accumulate = channel_block > 0;
 
+    ahead.Clear();
+    if (!shared_filter_ && (!last || run.end() < panels_.count())) {
+      const int64_t first = (last ? run.end() : run.begin) * panels_.block;
+      ahead.AddFilter(call, c_, group, channels_[last ? 0 : channel_block + 1],
+                      {first, std::min(run.size * panels_.block, c_.out_channels - first)});
+    } else if (last && !patch_.in_place() && task % blocks_.count() + 1 < blocks_.count()) {
+      ahead.AddInput(call, c_, blocks_[task % blocks_.count() + 1], channels_[0]);
+    }
+    ahead.Start(CeilDiv(pixels, kTileRows) * run.size);
+    // Read in place, the input of the tile after next is fetched by the tiles of this one.
+    const int64_t tile_bytes = kTileRows * patch_.column_step() * bytes;
+    const int64_t steps = tile.segment_count * tile.length;
+    tile.prefetch_step = std::min<int64_t>(CeilDiv(tile_bytes, steps * run.size), 64);
+
     char* sums = local + sums_at_;
     for (int64_t pixel = 0; pixel < pixels; pixel += kTileRows) {
       const int64_t rows = std::min<int64_t>(kTileRows, pixels - pixel);
@@ -169,6 +185,8 @@ void DirectJob::RunTask(const Call& call, int64_t task, char* local) const {
         const bool kernel_stores = last && !narrow_ && call.has_vector_stage();
         tile.b = filter + i * panel_bytes_;
         tile.sums = sums;
+        if (patch_.in_place()) tile.prefetch = patch + sources[pixel] + 2 * tile_bytes + i * tile_bytes / run.size;
+        ahead.Step();
         tile.destination = kernel_stores ? &to : nullptr;
         (narrow_ ? ActiveKernels().dot[columns.size - 1]
                  : TileFor(kernels_, rows, columns.size))(tile);

@@ -8,11 +8,6 @@
 
 namespace convxla::cpu {
 
-struct PixelBlock {
-  Range planes, rows, columns;
-  int64_t pixels() const { return planes.size * rows.size * columns.size; }
-};
-
 // The output's pixels in rectangular blocks.
 class PixelBlocks {
  public:
@@ -43,6 +38,7 @@ class Patch {
     return SizeOf(type) >= 4 && c.input_channel_step == 1 && !c.reads_padding();
   }
 
+  bool in_place() const { return in_place_; }
   double elements() const { return elements_; }
 
   // Copies some of the input's channels to `buffer`, and returns the patch's origin.

@@ -71,7 +71,7 @@ void WinogradFilterJob::TransformTile(const Call& call, int64_t group, int64_t t
 }
 
 void WinogradFilterJob::Multiply(const float* transformed, int64_t slots, int64_t pair, float* sums,
-                                 bool accumulate) const {
+                                 bool accumulate, Prefetcher& ahead) const {
   const int64_t in_block = pair / out_blocks_.count(), out_block = pair % out_blocks_.count();
   const int64_t channels = in_blocks_[in_block].size;
   const Split panels = Panels(out_blocks_[out_block].size, kernels_),
@@ -100,6 +100,7 @@ void WinogradFilterJob::Multiply(const float* transformed, int64_t slots, int64_
           tile.prefetch = fetched < piece_floats       ? b + piece_floats + fetched
                           : fetched < 2 * piece_floats ? a + fetched
                                                        : nullptr;
+          ahead.Step();
           TileFor(kernels_, rows, columns)(tile);
         }
       }
@@ -125,14 +126,21 @@ bool WinogradFilterJob::RunManyTiles(const Call& call, int64_t group) const {
   };
   call.ParallelFor(parts_.count(), workers_, [&](int64_t part, int worker) {
     float* const transformed = Local(call, worker, own_at_);
+    Prefetcher ahead;
     for (int64_t block = parts_[part].begin; block < parts_[part].end(); ++block) {
       const Range tiles = tile_blocks_[block];
       for (int64_t i = 0; i < tiles.size; ++i) {
         TransformTile(call, group, tiles.begin + i, transformed + i * pitch_,
                       Local(call, worker, temporary_at_));
       }
+      ahead.Clear();
+      for (const PixelBlock& next : tiles_.PixelsOf(block + 1 < parts_[part].end() ? tile_blocks_[block + 1] : Range{})) {
+        ahead.AddInput(call, c_, next, {0, c_.in_channels});
+        ahead.AddOutput(call, c_, next, {0, c_.out_channels});
+      }
+      ahead.Start(tiles_.points() * CeilDiv(tiles_.depth(), kTileRows) * Panels(c_.out_channels, kernels_).count());
       for (int64_t pair = 0; pair < pairs(); ++pair) {
-        Multiply(transformed, tiles.size, pair, sums(part, pair), block > parts_[part].begin);
+        Multiply(transformed, tiles.size, pair, sums(part, pair), block > parts_[part].begin, ahead);
       }
     }
   });
@@ -155,7 +163,8 @@ bool WinogradFilterJob::RunFewTiles(const Call& call, int64_t group) const {
   std::atomic<bool> finite = true;
   call.ParallelFor(pairs(), workers_, [&](int64_t pair, int worker) {
     float* const sums = Local(call, worker, own_at_);
-    Multiply(transformed, tiles_.count(), pair, sums, false);
+    Prefetcher nothing;
+    Multiply(transformed, tiles_.count(), pair, sums, false, nothing);
     if (!Store(call, group, pair, sums, Local(call, worker, temporary_at_))) finite = false;
   });
   return finite;

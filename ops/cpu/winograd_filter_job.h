@@ -2,6 +2,7 @@
 #define OPS_CPU_WINOGRAD_FILTER_JOB_H_
 
 #include "ops/cpu/algorithms.h"
+#include "ops/cpu/prefetcher.h"
 #include "ops/cpu/winograd_tiles.h"
 
 namespace convxla::cpu {
@@ -28,7 +29,7 @@ class WinogradFilterJob {
   void TransformTile(const Call& call, int64_t group, int64_t tile, float* slot,
                      float* temporary) const;
   void Multiply(const float* transformed, int64_t slots, int64_t pair, float* sums,
-                bool accumulate) const;
+                bool accumulate, Prefetcher& ahead) const;
   bool Store(const Call& call, int64_t group, int64_t pair, float* sums, float* temporary) const;
   bool RunManyTiles(const Call& call, int64_t group) const;
   bool RunFewTiles(const Call& call, int64_t group) const;

@@ -58,7 +58,7 @@ double WinogradJob::cost() const {
   const double in = 1. * input_point_step_ / kernels_.lanes,
                out = CeilDiv(c_.out_channels, kernels_.lanes);
   const double depth = tiles_.depth(), count = tiles_.count();
-  const double products = depth * std::max(out, 1.5) * (few_tiles_ ? 1.15 : 1.05);
+  const double products = depth * std::max(out, 1.5) * (!few_tiles_ ? 1.05 : count > 36 ? 1.5 : 1.15);
   const double per_tile = products + 7 * in + 9 * out + 3. * depth / c_.in_channels + 8;
   const bool spills = tiles_.points() * depth * c_.out_channels * kFloat > CacheBytes();
   const double per_weight = few_tiles_ ? 5. * tile_blocks_.count()
@@ -81,12 +81,15 @@ void WinogradJob::TransformInputs(const Call& call, int64_t group, Range tiles, 
 }
 
 void WinogradJob::Multiply(const float* inputs, int64_t tiles, Range stacked, Points filter,
-                           int64_t columns, float* sums, bool cold) const {
+                           int64_t columns, float* sums, Prefetcher& ahead) const {
   const Split pieces = Split::Even(stacked.size, kMaxSumLength);
   const TileKernel whole = TileFor(kernels_, kTileRows, columns);
   Tile tile{{}, kOneSegment, 1, 0, 1};
   tile.b_step = panels_.block;
   tile.sums_step = sums_tile_step_;
+  const int64_t row_tiles = CeilDiv(tiles, kTileRows);
+  tile.prefetch_step = std::min<int64_t>(CeilDiv(panels_.block * kFloat, row_tiles), 64);
+  ahead.Start(tiles_.points() * pieces.count() * row_tiles);
   for (int64_t point = 0; point < tiles_.points(); ++point) {
     for (int64_t begin = 0; begin < stacked.size; begin += pieces.block) {
       tile.length = std::min(pieces.block, stacked.size - begin);
@@ -96,13 +99,14 @@ void WinogradJob::Multiply(const float* inputs, int64_t tiles, Range stacked, Po
       // The tiles that use one piece of the filter fetch the next between them.
       const int64_t piece_floats = tile.length * panels_.block;
       for (int64_t first = 0, fetched = 0; first < tiles;
-           first += kTileRows, fetched += tile.length * 16) {
+           first += kTileRows, fetched += tile.length * tile.prefetch_step / kFloat) {
         const int64_t rows = std::min<int64_t>(kTileRows, tiles - first);
         const float* a =
             inputs + first * input_tile_step_ + point * input_point_step_ + stacked.begin + begin;
         for (int r = 0; r < rows; ++r) tile.a[r] = a + r * input_tile_step_;
         tile.sums = sums + first * sums_tile_step_ + point * panels_.block;
-        tile.prefetch = cold && fetched < piece_floats ? b + piece_floats + fetched : nullptr;
+        tile.prefetch = few_tiles_ ? nullptr : b + piece_floats + fetched;
+        ahead.Step();
         (rows == kTileRows ? whole : TileFor(kernels_, rows, columns))(tile);
       }
     }
@@ -137,10 +141,16 @@ bool WinogradJob::RunManyTiles(const Call& call, int64_t group) const {
     float *inputs = Local(call, worker, own_at_), *sums = Local(call, worker, sums_at_);
     float* temporary = Local(call, worker, temporary_at_);
     if (!finite) return;
+    Prefetcher ahead;
+    const std::vector<PixelBlock> pixels = tiles_.PixelsOf(tiles);
     TransformInputs(call, group, tiles, inputs, temporary);
     for (int64_t panel = 0; panel < panels_.count(); ++panel) {
-      Multiply(inputs, tiles.size, {0, tiles_.depth()}, filter(panel, 0), panels_[panel].size, sums,
-               true);
+      ahead.Clear();
+      for (const PixelBlock& block : pixels) ahead.AddOutput(call, c_, block, panels_[panel]);
+      if (panel + 1 == panels_.count() && task + 1 < tile_blocks_.count()) {
+        for (const PixelBlock& block : tiles_.PixelsOf(tile_blocks_[task + 1])) ahead.AddInput(call, c_, block, {0, c_.in_channels});
+      }
+      Multiply(inputs, tiles.size, {0, tiles_.depth()}, filter(panel, 0), panels_[panel].size, sums, ahead);
       if (!StoreOutputs(call, group, tiles, panels_[panel], sums, temporary)) finite = false;
     }
   });
@@ -160,11 +170,13 @@ bool WinogradJob::RunFewTiles(const Call& call, int64_t group) const {
                 columns = panels_[task % panels_.count()];
     const Points filter = {Local(call, worker, own_at_), filter_point_step_};
     float *sums = Local(call, worker, sums_at_), *temporary = Local(call, worker, temporary_at_);
+    Prefetcher ahead;
     for (int64_t i = 0; i < depth_blocks_.count(); ++i) {
       tiles_.TransformFilter(call, group, depth_blocks_[i], columns, filter, panels_.block,
                              temporary);
-      Multiply(inputs(tiles.begin), tiles.size, depth_blocks_[i], filter, columns.size, sums,
-               false);
+      ahead.Clear();
+      if (i + 1 < depth_blocks_.count() && tiles_.depth() == c_.in_channels) ahead.AddFilter(call, c_, group, depth_blocks_[i + 1], columns);
+      Multiply(inputs(tiles.begin), tiles.size, depth_blocks_[i], filter, columns.size, sums, ahead);
     }
     if (!StoreOutputs(call, group, tiles, columns, sums, temporary)) finite = false;
   });

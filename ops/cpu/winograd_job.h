@@ -2,6 +2,7 @@
 #define OPS_CPU_WINOGRAD_JOB_H_
 
 #include "ops/cpu/algorithms.h"
+#include "ops/cpu/prefetcher.h"
 #include "ops/cpu/winograd_tiles.h"
 
 namespace convxla::cpu {
@@ -29,7 +30,7 @@ class WinogradJob {
   void TransformInputs(const Call& call, int64_t group, Range tiles, float* to,
                        float* temporary) const;
   void Multiply(const float* inputs, int64_t tiles, Range stacked, Points filter, int64_t columns,
-                float* sums, bool cold) const;
+                float* sums, Prefetcher& ahead) const;
   bool StoreOutputs(const Call& call, int64_t group, Range tiles, Range columns, float* sums,
                     float* temporary) const;
   bool RunManyTiles(const Call& call, int64_t group) const;

@@ -53,6 +53,9 @@ class WinogradTiles {
   bool StoreFilterGradient(const Call& call, int64_t group, int64_t stacked, Range channels,
                            Points from, float* temporary) const;
 
+  // The output pixels of a run of tiles, roughly: with a dilation, also those in between.
+  std::vector<PixelBlock> PixelsOf(Range tiles) const;
+
  private:
   struct TileAxis {
     TileAxis(const CorrelationAxis& axis, int points);

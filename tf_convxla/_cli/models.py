@@ -21,7 +21,7 @@ def _with_gradients(model: Any) -> Any:
     def step(inputs: Any) -> Any:
         with tf.GradientTape() as tape:
             loss = sum(
-                tf.reduce_sum(tf.cast(y, tf.float32))
+                tf.nn.l2_loss(tf.cast(y, tf.float32))
                 for y in tf.nest.flatten(model(inputs, training=True))
             )
         return [x for x in tape.gradient(loss, model.trainable_variables) if x is not None]

@@ -54,6 +54,8 @@ HWY_INLINE void Slide(Window window, Pair pair) {
 
 template <class T, bool kGrouped, int kTaps, int kStride>
 struct Forward {
+  static constexpr int kBytes = sizeof(T), kInputs = kStride * kStride;  // For each output.
+
   template <int kOutputs, bool kPartial>
   static HWY_INLINE void Block(const DepthwiseRow& row, const OutputStage& stage, int64_t first,
                                const Channels& channels, const int32_t* group_starts) {
@@ -79,6 +81,8 @@ struct Forward {
 
 template <class T, bool kGrouped, int kTaps, int kStride>
 struct FilterGradient {
+  static constexpr int kBytes = sizeof(T), kInputs = kStride * kStride;  // For each output.
+
   template <int kOutputs, bool kPartial>
   static HWY_INLINE void Block(const DepthwiseRow& row, const OutputStage& stage, int64_t first,
                                const Channels& channels, const int32_t* group_starts) {
@@ -116,10 +120,21 @@ HWY_NOINLINE int64_t RunBlocks(const DepthwiseRow& given, int64_t first,
   const bool whole = in_step == kLanes && out_step == kLanes;
   for (; first + kOutputs <= row.outputs; first += kOutputs) {
     Channels channels = {0, kLanes, 0, kLanes, row.filter};
-    const auto advance = [&] {
+    const char* next_input = row.next_input + first * row.in_channels * Direction::kBytes * Direction::kInputs;
+    const char* next_output = row.next_output + first * row.out_channels * Direction::kBytes;
+    const auto advance = [&]() __attribute__((always_inline)) {
       channels.in += in_step;
       channels.out += out_step;
       channels.filter += kLanes;
+      // The next row is fetched in the order of memory, at the pace that this one is used.
+      CONVXLA_UNROLL for (int at = 0; at < kOutputs * kLanes * Direction::kBytes; at += 64) {
+        __builtin_prefetch(next_output + at, 0, 2);
+        CONVXLA_UNROLL for (int i = 0; i < Direction::kInputs; ++i) {
+          __builtin_prefetch(next_input + at * Direction::kInputs + i * 64, 0, 2);
+        }
+      }
+      next_output += kOutputs * out_step * Direction::kBytes;
+      next_input += kOutputs * in_step * Direction::kBytes * Direction::kInputs;
     };
     for (; whole && channels.out + kLanes <= row.out_channels; advance()) {
       Direction::template Block<kOutputs, false>(row, stage, first, channels, group_starts);

@@ -64,8 +64,9 @@ struct Tile {
   int64_t sums_step;
   bool accumulate;
   const Destination* destination;
-  // Memory that a later tile will read: one cache line of it is requested for each step of i.
+  // Memory that a later tile will read: so many bytes of it are requested for each step of i.
   const void* prefetch;
+  int64_t prefetch_step = 64;
 };
 using TileKernel = void (*)(const Tile& tile);
 
@@ -132,6 +133,8 @@ struct DepthwiseRow {
   int64_t filter_pitch;
   const OutputStage* stage;  // The filter gradient only reads stage->data.
   int64_t output_offset, output_stride;
+  // The input and output that the next row will be the first to touch, to be requested meanwhile.
+  const char *next_input, *next_output;
 };
 
 struct DepthwiseKernels {

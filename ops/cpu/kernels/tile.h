@@ -31,7 +31,20 @@ void MultiplyTile(const Tile& tile) {
   }
   const T* a[kRows];
   CONVXLA_UNROLL for (int r = 0; r < kRows; ++r) a[r] = static_cast<const T*>(tile.a[r]);
-  uintptr_t ahead = reinterpret_cast<uintptr_t>(tile.prefetch ? tile.prefetch : tile.b);
+  uintptr_t ahead = reinterpret_cast<uintptr_t>(tile.prefetch ? tile.prefetch : tile.a[0]);
+  const int64_t ahead_step = tile.prefetch ? tile.prefetch_step : 0;
+  // What the end of this tile touches has the whole loop to arrive in.
+  const Destination* const to = tile.destination;
+  const auto request = [&](const void* data, DType type) __attribute__((always_inline)) {
+    if (type != DType::kF32) return;
+    each([&](V&, int r, int v) {
+      if (v * kWidth % 16 == 0) __builtin_prefetch(static_cast<const float*>(data) + to->offsets[r] + to->channel + v * kWidth);
+    });
+  };
+  if (to) request(to->stage->data, to->stage->type);
+  if (to && to->stage->side_input) request(to->stage->side_input, to->stage->side_type);
+  T* const stored = static_cast<T*>(tile.sums);
+  if (tile.accumulate) each([&](V&, int r, int v) { __builtin_prefetch(stored + r * tile.sums_step + v * kWidth); });
   const int64_t* segment = tile.segments;
   do {
     int64_t at = *segment;
@@ -46,21 +59,19 @@ void MultiplyTile(const Tile& tile) {
           sums[r][v] = Arithmetic::MulAdd(factor, columns[v], sums[r][v]);
         }
       }
-      ahead += 64;
+      ahead += ahead_step;
       b += b_step;
       at += a_step;
     } while (at != end);
   } while (++segment != tile.segments + tile.segment_count);
 
   // Adding the earlier sums last, not first, keeps long reductions accurate.
-  T* const stored = static_cast<T*>(tile.sums);
   const int64_t step = tile.sums_step;
   if (tile.accumulate) {
     each([&](V& sum, int r, int v) {
       sum = hn::Add(sum, hn::LoadU(d, stored + r * step + v * kWidth));
     });
   }
-  const Destination* const to = tile.destination;
   if constexpr (kIsFloat<T>) {
     if (to && to->stage->type == DType::kF32 && to->channels == kVectors * kWidth) {
       const auto offset_of = [offsets = to->offsets](int r) { return offsets[r]; };

@@ -1,0 +1,68 @@
+# Each target does its own set-up, in .venv, and repeats only what is out of date.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet
+BAZEL := $(BIN)/python pip_package/bazel_runner.py
+CXX_FILES = $(shell find ops tests benchmarks -name '*.cc' -o -name '*.h')
+export TF_CPP_MIN_LOG_LEVEL ?= 3
+
+.PHONY: demo build test lint sanitize test-install test-aarch64 bench format clean
+
+demo: build
+	$(BIN)/python -m examples.train_digits
+	$(BIN)/python -m examples.resnet18
+
+build: $(VENV)/.base
+	$(BIN)/python pip_package/build_native.py $(BAZEL_OPTIONS)
+
+test: $(VENV)/.tests
+	$(BIN)/python pip_package/build_native.py $(BAZEL_OPTIONS) //tests:libconvxla_testing.so
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/.tests
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+
+format: $(VENV)/.tests
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(CXX_FILES)
+
+sanitize: $(VENV)/.base
+	$(BAZEL) run --config=sanitize --symlink_prefix=/ $(BAZEL_OPTIONS) //tests:engine_test
+
+test-install: $(VENV)/.tests
+	bash tests/install_test.sh $(BIN)/python
+
+# Needs aarch64-linux-gnu-g++ and qemu-aarch64.
+test-aarch64: $(VENV)/.base
+	$(MAKE) -j2 -f tests/aarch64.mk PYTHON=$(BIN)/python
+
+bench: build $(VENV)/.peers
+	$(BAZEL) run $(BAZEL_OPTIONS) //benchmarks:limits
+	$(BIN)/python -m benchmarks.layers --chart docs/layers.png
+	$(BIN)/python -m benchmarks.models
+	$(BIN)/python -m benchmarks.picker
+	$(BIN)/python -m benchmarks.features
+
+clean:
+	-$(BAZEL) clean --expunge
+	rm -rf $(VENV) build tf_convxla/*.so
+
+$(VENV)/.base: pip_package/requirements.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(PIP) -r $<
+	touch $@
+
+$(VENV)/.tests: tests/requirements.txt tests/requirements-cuda.txt $(VENV)/.base
+	$(PIP) -r tests/requirements.txt
+	$(PIP) --no-deps --upgrade --target $(VENV)/cuda -r tests/requirements-cuda.txt
+	touch $@
+
+# OpenVINO's only other dependency is its telemetry.
+$(VENV)/.peers: benchmarks/requirements.txt $(VENV)/.base
+	$(PIP) -r $<
+	$(PIP) --no-deps openvino
+	touch $@
