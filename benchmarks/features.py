@@ -22,13 +22,18 @@ from tf_convxla._cli.bench import median_times
 from tf_convxla._cli.problems import Problem
 from tf_convxla._rewriter import driver
 
-_LAYERS = [f"in={size}x{size},c={depth},k={depth},filter=3,pad=1" for size, depth in ((56, 64), (28, 128), (14, 256))]
+_LAYERS = [
+    f"in={size}x{size},c={depth},k={depth},filter=3,pad=1"
+    for size, depth in ((56, 64), (28, 128), (14, 256))
+]
 
 
 def _call(text: str, algorithm: str = "", jit_compile: bool = False) -> Callable[[], Any]:
     problem = Problem(text)
     operands = problem.operands()
-    concrete = tf.function(problem.function(algorithm), jit_compile=jit_compile, autograph=False).get_concrete_function(*operands)
+    concrete = tf.function(
+        problem.function(algorithm), jit_compile=jit_compile, autograph=False
+    ).get_concrete_function(*operands)
     return functools.partial(concrete, *operands)
 
 
@@ -54,11 +59,18 @@ def _time_on_threads(threads: int, text: str) -> float:
 
 def _thread_scaling() -> None:
     context = multiprocessing.get_context("spawn")
-    with concurrent.futures.ProcessPoolExecutor(1, context) as one, concurrent.futures.ProcessPoolExecutor(1, context) as two:
+    with (
+        concurrent.futures.ProcessPoolExecutor(1, context) as one,
+        concurrent.futures.ProcessPoolExecutor(1, context) as two,
+    ):
 
         def gain(batch: int, layer: str) -> float:
             text = f"n={batch},{layer}"
-            return statistics.median(one.submit(_time_on_threads, 1, text).result() / two.submit(_time_on_threads, 2, text).result() for _ in range(5))
+            return statistics.median(
+                one.submit(_time_on_threads, 1, text).result()
+                / two.submit(_time_on_threads, 2, text).result()
+                for _ in range(5)
+            )
 
         for batch in (1, 8):
             _report(f"speed of two threads over one, batch {batch}", functools.partial(gain, batch))
@@ -84,9 +96,14 @@ def _changing_shapes() -> None:
 
     resident = []
     for size in range(10_000):
-        tf_convxla.conv2d(tf.ones([1, 3 + size % 100, 3 + size // 100, 2]), filters[0][:, :, :2], 1, "SAME")
+        tf_convxla.conv2d(
+            tf.ones([1, 3 + size % 100, 3 + size // 100, 2]), filters[0][:, :, :2], 1, "SAME"
+        )
         if size % 2500 == 2499:
-            resident.append(int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") >> 20)
+            resident.append(
+                int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+                >> 20
+            )
     print(f"resident MiB after each quarter of 10,000 shapes: {resident}")
 
     large_filter = Problem("in=1000x1000,c=1,k=1,filter=30")
@@ -94,7 +111,9 @@ def _changing_shapes() -> None:
     start = time.perf_counter()
     call()
     first = time.perf_counter() - start
-    print(f"30x30 filter on 1000x1000: first call {first * 1e3:.0f} ms, then {median_times({'': call})[''] * 1e3:.0f} ms")
+    print(
+        f"30x30 filter on 1000x1000: first call {first * 1e3:.0f} ms, then {median_times({'': call})[''] * 1e3:.0f} ms"
+    )
 
 
 def _rewriting() -> None:
@@ -106,21 +125,34 @@ def _rewriting() -> None:
                 loss = tf.reduce_sum(model(x, training=True) ** 2)
             return tape.gradient(loss, model.trainable_variables)
 
-        graph = tf.function(lambda x: step(x)).get_concrete_function(tf.TensorSpec([4, 224, 224, 3])).graph.as_graph_def()
+        graph = (
+            tf.function(lambda x: step(x))
+            .get_concrete_function(tf.TensorSpec([4, 224, 224, 3]))
+            .graph.as_graph_def()
+        )
         nodes, start = len(graph.node), time.perf_counter()
         driver.Rewriter(graph, driver.Placement("CPU", False)).run(True)
-        print(f"rewriting {name}'s training graph, {nodes} nodes: {time.perf_counter() - start:.2f} s")
+        print(
+            f"rewriting {name}'s training graph, {nodes} nodes: {time.perf_counter() - start:.2f} s"
+        )
 
     x = tf.ones([8])
-    calls = {"eager op": lambda: x + x, "function": functools.partial(tf.function(lambda x: x + x), x)}
+    calls: dict[str, Callable[[], Any]] = {
+        "eager op": lambda: x + x,
+        "function": functools.partial(tf.function(lambda x: x + x), x),
+    }
     rounds = []
     for _ in range(15):
         off = median_times(calls, rounds=2)
         tf_convxla.enable()
-        rounds.append({name: seconds / off[name] for name, seconds in median_times(calls, rounds=2).items()})
+        rounds.append(
+            {name: seconds / off[name] for name, seconds in median_times(calls, rounds=2).items()}
+        )
         tf_convxla.disable()
     for name in calls:
-        print(f"time of a convolution-free {name}, enabled over disabled: {statistics.median(r[name] for r in rounds):.2f}")
+        print(
+            f"time of a convolution-free {name}, enabled over disabled: {statistics.median(r[name] for r in rounds):.2f}"
+        )
 
 
 def main() -> None:
@@ -128,18 +160,37 @@ def main() -> None:
     tiny = _ratio(lambda: tf_convxla.conv2d(x, w, 1, "SAME"), lambda: tf.nn.conv2d(x, w, 1, "SAME"))
     print(f"time of a tiny eager call over tf.nn.conv2d's: {tiny:.2f}")
     print("For", "; ".join(_LAYERS))
-    _report("time with bias, side input and relu over bare", lambda layer: 1 / _speed_of("fused,bias,side=f32,act=relu", layer))
+    _report(
+        "time with bias, side input and relu over bare",
+        lambda layer: 1 / _speed_of("fused,bias,side=f32,act=relu", layer),
+    )
     for dtype in ("f16", "bf16"):
         _report(f"speed of {dtype} over float32", functools.partial(_speed_of, dtype))
-    _report("speed of int8 over float32 direct", lambda layer: _ratio(_call(f"n=8,{layer}", "direct"), _call(f"fused,i8,n=8,{layer}")))
-    _report("speed under XLA over graph mode", lambda layer: _ratio(_call(f"n=8,{layer}"), _call(f"n=8,{layer}", jit_compile=True)))
-    _report("time at batch 80 over batch 8", lambda layer: _ratio(_call(f"n=80,{layer}"), _call(f"n=8,{layer}")))
-    _report("time at ten times the height", lambda layer: _ratio(_call(f"n=8,{layer.replace('x', '0x', 1)}"), _call(f"n=8,{layer}")))
+    _report(
+        "speed of int8 over float32 direct",
+        lambda layer: _ratio(_call(f"n=8,{layer}", "direct"), _call(f"fused,i8,n=8,{layer}")),
+    )
+    _report(
+        "speed under XLA over graph mode",
+        lambda layer: _ratio(_call(f"n=8,{layer}"), _call(f"n=8,{layer}", jit_compile=True)),
+    )
+    _report(
+        "time at batch 80 over batch 8",
+        lambda layer: _ratio(_call(f"n=80,{layer}"), _call(f"n=8,{layer}")),
+    )
+    _report(
+        "time at ten times the height",
+        lambda layer: _ratio(_call(f"n=8,{layer.replace('x', '0x', 1)}"), _call(f"n=8,{layer}")),
+    )
     for algorithm, shape in (("direct", "filter=3,pad=1"), ("gemm", "filter=1")):
 
         def rate(layer: str, algorithm: str = algorithm, shape: str = shape) -> float:
             text = f"n=8,{layer.replace('filter=3,pad=1', shape)}"
-            return Problem(text).flops / median_times({"": _call(text, algorithm)}, rounds=25)[""] / 1e9
+            return (
+                Problem(text).flops
+                / median_times({"": _call(text, algorithm)}, rounds=25)[""]
+                / 1e9
+            )
 
         _report(f"GFLOP/s of {algorithm} with {shape}", rate)
     _thread_scaling()

@@ -41,7 +41,8 @@ double Seconds(int threads, Work work) {
     std::vector<std::thread> running;
     for (int i = 0; i < threads; ++i) running.emplace_back(work, i);
     for (std::thread& thread : running) thread.join();
-    times.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    times.push_back(
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   }
   std::sort(times.begin(), times.end());
   return times[times.size() / 2];
@@ -54,8 +55,12 @@ int main() {
   const size_t share = (size_t{1} << 30) / cores / 128 * 128;
   std::vector<char> memory(share * cores, 1);
   for (const int threads : {1, cores}) {
-    const double flops = 2. * kChains * (kBytes / 4) * kSteps * threads / Seconds(threads, [](int) { MultiplyAdd(); });
-    const double copy = Seconds(threads, [&](int i) { std::memcpy(&memory[i * share], &memory[i * share + share / 2], share / 2); });
-    std::printf("%d thread(s): %.0f GFLOP/s of FMA; %.1f GB/s read and written when copying\n", threads, flops / 1e9, share * threads / copy / 1e9);
+    const double flops = 2. * kChains * (kBytes / 4) * kSteps * threads /
+                         Seconds(threads, [](int) { MultiplyAdd(); });
+    const double copy = Seconds(threads, [&](int i) {
+      std::memcpy(&memory[i * share], &memory[i * share + share / 2], share / 2);
+    });
+    std::printf("%d thread(s): %.0f GFLOP/s of FMA; %.1f GB/s read and written when copying\n",
+                threads, flops / 1e9, share * threads / copy / 1e9);
   }
 }

@@ -24,7 +24,9 @@ class BazelHook(BuildHookInterface):  # type: ignore[type-arg]
         startup_options = ["--batch", f"--output_base={folder / 'output'}"]
         libraries = build_native.build(destination, startup_options=startup_options, links=folder)
         if not editable:
-            build_data["force_include"].update({str(path): f"tf_convxla/{path.name}" for path in libraries})
+            build_data["force_include"].update(
+                {str(path): f"tf_convxla/{path.name}" for path in libraries}
+            )
         build_data["pure_python"] = False
         build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_")
 

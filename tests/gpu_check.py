@@ -100,6 +100,9 @@ def check(runner, case, kind, tf32=False):
         for c in _engine.call("candidates", text, runner.options(tf32=tf32))
         if not c["failure"]
     ]
+    if runner.gpu and case.channels == 16 and not any(name.startswith("cudnn") for name in names):
+        print(f"FAILED {text}: cuDNN offers no engine; TF_CONVXLA_LOG=1 says why", flush=True)
+        yield False
     for name in ["", *names[:: max(len(names) // 3, 1)]]:
         result = tensors[RESULT[kind]].fill_(77)
         try:

@@ -8,6 +8,8 @@ from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.compiler.xla import xla_data_pb2
 from test_graph_rewriter import on_and_off
 
+from tf_convxla._rewriter import switch
+
 
 def general(
     random,
@@ -43,20 +45,29 @@ def general(
         np.broadcast_to(v, rank).tolist() for v in (strides, input_dilation, window_dilation)
     )
 
-    def function(x, w):
+    def function(x, w, legalised=False):
         if dtype == np.int8:
             x, w = tf.cast(x, tf.int32), tf.cast(w, tf.int32)
         w = tf.reverse(w, w_order[:-2]) if reverse else w
-        pads = np.broadcast_to(padding, (rank, 2)).tolist()
+        pads, dilation = np.broadcast_to(padding, (rank, 2)).tolist(), input_dilation
+        if legalised:
+            edges = np.zeros((rank + 2, 3), int)
+            edges[x_order[1:-1]] = np.column_stack([pads, np.subtract(dilation, 1)])
+            x = xla.optimization_barrier(xla.pad(x, tf.zeros([], x.dtype), *edges.T))[0]
+            pads, dilation = [[0, 0]] * rank, [1] * rank
         return (
             2
             * xla.conv(
-                x, w, strides, pads, input_dilation, window_dilation, numbers, use_v2=True, **groups
+                x, w, strides, pads, dilation, window_dilation, numbers, use_v2=True, **groups
             )
             + 1
         )
 
-    return tf.function(function, jit_compile=True, autograph=False), x, w
+    compiled = tf.function(function, jit_compile=True, autograph=False)
+    # With negative padding, stock XLA on CPU can read memory that it never wrote. So it gets the
+    # same convolution with the padding as a step of its own.
+    negative = np.min(padding) < 0
+    return lambda x, w: compiled(x, w, bool(negative) and not switch._enabled), x, w
 
 
 def test_random_general_convolutions():

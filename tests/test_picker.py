@@ -145,6 +145,16 @@ def test_a_denylist_applies_to_cached_choices_and_to_its_own_device(tmp_path):
     assert (run().algorithm, autotune.stats().misses) == (chosen, 1)
     deny(tmp_path / "denylist", "n=2, in=20x20, c=32, k=32, filter=3, pad=same", [chosen])
     assert run().algorithm != chosen
+    autotune.configure(denylist="")
+    run()
+    assert autotune.stats().misses == 2
+
+
+def test_raising_the_level_to_4_checks_what_was_only_timed():
+    for level in (1, 3, 4, 1):
+        autotune.configure(level=level)
+        run()
+    assert autotune.stats().misses == 2
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -1,6 +1,7 @@
 """autotune.save and load, and the environment variables."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -80,6 +81,19 @@ def test_a_file_cannot_force_an_algorithm_on_a_problem(saved, algorithm):
     edit(saved, algorithm=algorithm)
     autotune.load(saved)
     assert run(CASE).algorithm != algorithm
+
+
+def test_saving_does_not_revert_what_another_process_wrote(saved):
+    autotune.load(saved)
+    edit(saved, algorithm="newer")
+    autotune.save(saved)
+    assert json.loads(saved.read_text())["entries"][0]["algorithm"] == "newer"
+
+
+def test_only_a_regular_file_is_replaced(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(ValueError, match="not a regular"):
+        autotune.save(tmp_path / "pipe")
 
 
 DAMAGE = {

@@ -55,6 +55,7 @@ _SIGNATURES: dict[str, list[Any]] = {
     "add_record": [
         *[c_char_p] * 5,
         c_int32,
+        c_int32,
         _STRINGS,
         POINTER(c_double),
         POINTER(c_int64),

@@ -47,15 +47,18 @@ class Epilogue:
     def of(cls, op: Any, inputs: Any) -> Epilogue:
         """That of a ConvxlaFusedConv, with `inputs` for the op's."""
         rest = iter(list(inputs)[2:])
+        tensors: dict[str, Any] = {
+            name: next(rest) for name, count in _OPTIONAL.items() if op.get_attr(count)
+        }
         return cls(
             op.get_attr("out_type"),
-            *(next(rest) if op.get_attr(count) else None for count in _OPTIONAL.values()),
+            **tensors,
             conv_scale=op.get_attr("conv_scale"),
             side_input_scale=op.get_attr("side_input_scale"),
             activation=tf.compat.as_str(op.get_attr("activation")),
             negative_slope=op.get_attr("negative_slope") + op.get_attr("negative_slope_remainder"),
             rounding=tf.compat.as_str(op.get_attr("rounding")),
-        )  # type: ignore[misc]
+        )
 
     def tensors(self) -> list[Any]:
         return [getattr(self, name) for name in _OPTIONAL]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import fcntl
 import json
 import os
 import shutil
 import uuid
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -21,6 +23,8 @@ _KEY = ("problem", "device", "versions", "context")
 def _check(entry: Any) -> None:
     for name in (*_KEY, "algorithm"):
         _files.field(entry, name, str)
+    if not 1 <= _files.field(entry, "level", int, 4) <= 4:
+        raise ValueError('"level" must be from 1 to 4')
     for candidate in _files.field(entry, "candidates", list, []):
         _files.field(candidate, "name", str)
         _files.field(candidate, "failure", str | None, None)
@@ -55,23 +59,21 @@ def read(path: _files.Path) -> list[Entry]:
     return entries
 
 
-def offer(entry: Entry) -> bool:
+def offer(entry: Entry) -> None:
     """Puts an entry in the cache, unless its problem is one that this version can't run."""
     candidates = entry.get("candidates", [])
     times = [-1 if c.get("time") is None else c["time"] for c in candidates]
-    try:
+    with contextlib.suppress(_engine.EngineError):
         _engine.call(
             "add_record",
             *(entry[name] for name in (*_KEY, "algorithm")),
+            entry.get("level", 4),
             len(candidates),
             _engine.strings([c["name"] for c in candidates]),
             (ctypes.c_double * len(times))(*times),
             (ctypes.c_int64 * len(times))(*(c.get("scratch", 0) for c in candidates)),
             _engine.strings([c.get("failure") or "" for c in candidates]),
         )
-    except _engine.EngineError:
-        return False
-    return True
 
 
 def key(entry: Entry) -> tuple[str, ...]:
@@ -92,15 +94,20 @@ def _render(entries: list[Entry]) -> bytes:
     return (head + ",".join(map(render, entries)) + "\n ]\n}\n").encode()
 
 
-def merge_into(path: _files.Path, entries: list[Entry]) -> None:
-    """Adds the entries to those that the file has, in one atomic replacement."""
+def merge_into(path: _files.Path, entries: list[Entry], older: Sequence[Entry] = ()) -> None:
+    """Adds entries to the file in one atomic replacement. `older` ones yield to the file's own."""
     target = Path(path).resolve()
+    if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
+        raise ValueError(f"the tuning file {path} is not a regular, writable file")
     target.parent.mkdir(parents=True, exist_ok=True)
     # The file itself is replaced, so a lock on it would not hold.
-    with target.with_name(f".{target.name}.lock").open("a") as lock:
+    lock_path = target.with_name(f".{target.name}.lock")
+    with open(os.open(lock_path, os.O_RDONLY | os.O_CREAT, 0o666)) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         existing = read(path) if target.exists() else []
-        content = _render(list({key(entry): entry for entry in existing + entries}.values()))
+        content = _render(
+            list({key(entry): entry for entry in (*older, *existing, *entries)}.values())
+        )
         if len(content) > _files.SIZE_LIMIT:
             raise ValueError(
                 f"the tuning file {path} would exceed the limit of {_files.SIZE_LIMIT >> 20} MiB"

@@ -78,13 +78,19 @@ def clear() -> None:
     _engine.call("clear")
 
 
-def _timed_entries() -> dict[tuple[str, ...], _tuning_file.Entry]:
-    records = _engine.call("records")
-    return {
-        _tuning_file.key(entry): entry
-        for entry in records
-        if entry.pop("timed") and entry["algorithm"]
-    }
+def _new_entries() -> list[_tuning_file.Entry]:
+    """The timed choices that did not come from a file."""
+
+    def choice(entry: _tuning_file.Entry) -> tuple[Any, ...]:
+        return entry.get("algorithm"), entry.get("level", 4)
+
+    return [
+        entry
+        for entry in _engine.call("records")
+        if entry.pop("timed")
+        and entry["algorithm"]
+        and choice(entry) != choice(_loaded.get(_tuning_file.key(entry), {}))
+    ]
 
 
 def save(path: _files.Path) -> None:
@@ -93,7 +99,7 @@ def save(path: _files.Path) -> None:
     Raises:
         ValueError: The file exists and is not a valid tuning file. It is left as it is.
     """
-    _tuning_file.merge_into(path, list({**_loaded, **_timed_entries()}.values()))
+    _tuning_file.merge_into(path, _new_entries(), older=list(_loaded.values()))
 
 
 def load(path: _files.Path) -> None:
@@ -156,13 +162,8 @@ def configure(
 
 
 def _save_new_entries(path: str) -> None:
-    new = [
-        entry
-        for key, entry in _timed_entries().items()
-        if _loaded.get(key, {}).get("algorithm") != entry["algorithm"]
-    ]
     try:
-        if new:
+        if new := _new_entries():
             _tuning_file.merge_into(path, new)
     except (OSError, ValueError) as error:
         warnings.warn(f"TF_CONVXLA_AUTOTUNE_FILE: not saved: {error}", stacklevel=1)
@@ -181,8 +182,13 @@ def _follow_environment() -> None:
     except (OSError, ValueError) as error:
         warnings.warn(f"TF_CONVXLA_AUTOTUNE_FILE: going on without it: {error}", stacklevel=1)
         return
+
     # Unlike atexit, this also runs when a multiprocessing worker ends.
-    multiprocessing.util.Finalize(None, _save_new_entries, (path,), exitpriority=0)
+    def save_at_exit(_: object = None) -> None:
+        multiprocessing.util.Finalize(None, _save_new_entries, (path,), exitpriority=0)
+
+    save_at_exit()
+    multiprocessing.util.register_after_fork(_follow_environment, save_at_exit)
 
 
 _follow_environment()

@@ -45,6 +45,8 @@ def _explicit_padding(padding: Any) -> tuple[tuple[int, int], ...]:
 class _Convolution(keras.layers.Layer):
     """What the layers share. It comes before the stock layer among a class's bases."""
 
+    padding: Any
+
     def _initialize(
         self, stock: type, arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> None:

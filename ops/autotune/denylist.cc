@@ -1,7 +1,5 @@
 #include "ops/autotune/denylist.h"
 
-#include <algorithm>
-
 #include "ops/core/json.h"
 #include "ops/core/problem_text.h"
 
@@ -13,15 +11,17 @@ void Denylist::Add(const Problem& problem, std::string device, std::string versi
       {std::move(device), std::move(versions), std::move(algorithm)});
 }
 
-bool Denylist::Denies(const Problem& problem, const DeviceDescription& device,
-                      const std::string& algorithm) const {
-  if (by_problem_.empty()) return false;
-  const auto found = by_problem_.find(ToString(problem));
-  if (found == by_problem_.end()) return false;
-  return std::any_of(found->second.begin(), found->second.end(), [&](const Entry& entry) {
-    return entry.algorithm == algorithm && (entry.device.empty() || entry.device == device.name) &&
-           (entry.versions.empty() || entry.versions == device.versions);
-  });
+std::set<std::string> Denylist::Denied(const Problem& problem,
+                                       const DeviceDescription& device) const {
+  std::set<std::string> names;
+  const auto found = by_problem_.empty() ? by_problem_.end() : by_problem_.find(ToString(problem));
+  if (found == by_problem_.end()) return names;
+  for (const Entry& entry : found->second) {
+    if ((entry.device.empty() || entry.device == device.name) &&
+        (entry.versions.empty() || entry.versions == device.versions))
+      names.insert(entry.algorithm);
+  }
+  return names;
 }
 
 std::string Denylist::Line(const Problem& problem, const DeviceDescription& device,

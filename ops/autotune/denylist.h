@@ -1,6 +1,7 @@
 #ifndef OPS_AUTOTUNE_DENYLIST_H_
 #define OPS_AUTOTUNE_DENYLIST_H_
 
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -14,8 +15,7 @@ class Denylist {
  public:
   // An empty device or versions matches any.
   void Add(const Problem& problem, std::string device, std::string versions, std::string algorithm);
-  bool Denies(const Problem& problem, const DeviceDescription& device,
-              const std::string& algorithm) const;
+  std::set<std::string> Denied(const Problem& problem, const DeviceDescription& device) const;
 
   // The line of the file that would deny this.
   static std::string Line(const Problem& problem, const DeviceDescription& device,

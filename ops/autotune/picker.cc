@@ -45,6 +45,12 @@ class Race {
     const Problem part = ChoosePart(input_.candidates[order.front()]);
     TestRig rig(part, device_, input_.level >= 2, input_.tensor_cores);
     for (size_t index : order) Enter(rig, part, index);
+    // A passing shortage must not make a slow candidate the choice for good.
+    if (short_of_memory_ &&
+        (runners_.empty() || runners_.front().candidate.cost * runners_.front().scale >
+                                 kHopelessCost * input_.candidates[order.front()].cost)) {
+      Fail(ErrorCode::kResourceExhausted, "no scratch for tuning");
+    }
     if (runners_.empty()) return std::nullopt;
     // Rounds alternate between candidates, and the least time counts, since noise only adds.
     for (double margin : kStayWithin) {
@@ -125,19 +131,21 @@ class Race {
           const double seconds = input_.level >= 4 ? rig.TimeAndCheck(candidate, outcome.failure)
                                                    : rig.Time(candidate);
           outcome.seconds = seconds * scale;
-          outcome.faulty = !outcome.failure.empty();
         },
-        [&](ErrorCode, const char* message) {
-          outcome.failure = Concat("failed to launch: ", message);
+        [&](ErrorCode code, const char* message) {
+          outcome.failure =
+              Concat(code == ErrorCode::kResourceExhausted ? "not timed: " : "failed to launch: ",
+                     message);
+          short_of_memory_ |= code == ErrorCode::kResourceExhausted;
         });
-    outcome.failed = !outcome.failure.empty();
-    if (!outcome.failed) runners_.push_back({index, std::move(candidate), scale});
+    if (outcome.failure.empty()) runners_.push_back({index, std::move(candidate), scale});
   }
 
   const PickerInput& input_;
   Device& device_;
   std::vector<Outcome>& outcomes_;
   std::vector<Runner> runners_;
+  bool short_of_memory_ = false;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
@@ -162,7 +170,7 @@ void Pick(const PickerInput& input, Device& device, Record& record) {
     // With no room for test buffers, the cost model's choice is better than none.
     if (error.code() != ErrorCode::kResourceExhausted) throw;
     const auto sound = std::find_if(order.begin(), order.end(),
-                                    [&](size_t i) { return record.candidates[i].failure.empty(); });
+                                    [&](size_t i) { return !record.candidates[i].failed(); });
     winner = sound == order.end() ? std::nullopt : std::optional(*sound);
   }
   if (winner) record.algorithm = candidates[*winner].name;

@@ -14,8 +14,12 @@ struct Outcome {
   double seconds = -1;  // For the whole problem; negative if it was not timed.
   int64_t scratch_bytes = 0;
   std::string failure;  // Why it was out, or empty.
-  bool failed = false;  // It was tried, and did not launch or was faulty.
-  bool faulty = false;  // It broke a redzone or gave a wrong result.
+
+  // Both follow from the text, so they come back from a tuning file with it.
+  bool faulty() const {
+    return failure.rfind("redzone", 0) == 0 || failure.rfind("wrong result", 0) == 0;
+  }
+  bool failed() const { return faulty() || failure.rfind("failed to launch", 0) == 0; }
 };
 
 // What one tuning found.
@@ -33,7 +37,7 @@ struct Record {
 
 inline bool HasFault(const Record& record) {
   return std::any_of(record.candidates.begin(), record.candidates.end(),
-                     [](const Outcome& outcome) { return outcome.faulty; });
+                     [](const Outcome& outcome) { return outcome.faulty(); });
 }
 
 }  // namespace convxla

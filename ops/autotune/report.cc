@@ -25,7 +25,7 @@ std::string Summary(const Record& record) {
 std::string Faults(const Record& record, const DeviceDescription& device) {
   std::string text;
   for (const Outcome& outcome : record.candidates) {
-    if (!outcome.failed) continue;
+    if (!outcome.failed()) continue;
     text +=
         Concat(text.empty() ? "" : "\n", "algorithm ", outcome.name, " is excluded for ",
                ToString(record.problem), " on ", device.name, " (", device.versions,
@@ -50,6 +50,7 @@ std::string ToJson(const Record& record) {
                        {"versions", json::String(record.versions)},
                        {"context", json::String(record.context)},
                        {"algorithm", json::String(record.algorithm)},
+                       {"level", Concat(record.level)},
                        {"timed", json::Bool(record.timed)},
                        {"candidates", json::Array(record.candidates,
                                                   [](auto& outcome) { return ToJson(outcome); })}});

@@ -31,7 +31,7 @@ struct Copy {
 
 // Memory that is freed when the last reference goes. Null means that there was none to be had.
 using Memory = std::shared_ptr<void>;
-// The framework's allocator. It may return null, and aligns to at least 64 bytes.
+// The framework's allocator. It may return null, and aligns to at least 16 bytes.
 using Allocator = std::function<Memory(int64_t bytes)>;
 
 // A processor together with the caller's thread pool or stream, valid for one call. Work may be

@@ -148,14 +148,18 @@ class DepthwiseJob {
       FillTable(call, plane, row, columns, table);
       const CorrelationAxis &height = c_.axes[1], &width = c_.axes[2];
       const int64_t output = c_.OutputOffset(plane, row, columns.begin);
-      const int64_t below = row * height.stride + (height.taps - 1) * height.dilation + 1 - height.pad;
-      const int64_t next_input = std::max<int64_t>(
-          c_.InputPlaneOffset(plane, 0) + below * height.input_step + columns.begin * width.stride * width.input_step, 0);
+      const int64_t below =
+          row * height.stride + (height.taps - 1) * height.dilation + 1 - height.pad;
+      const int64_t next_input =
+          std::max<int64_t>(c_.InputPlaneOffset(plane, 0) + below * height.input_step +
+                                columns.begin * width.stride * width.input_step,
+                            0);
       (gradient_ ? kernels_.filter_gradient : kernels_.forward)(
           {table, Span(columns.size), c_.taps() / row_taps_, columns.size,
            c_.groups * c_.in_channels, c_.groups * c_.out_channels, c_.in_channels, c_.out_channels,
-           vector_groups_, filter, filter_pitch_, &stage,
-           output, width.output_step, static_cast<const char*>(call.input(next_input)), At(stage.data, (output + height.output_step) * SizeOf(stage.type))});
+           vector_groups_, filter, filter_pitch_, &stage, output, width.output_step,
+           static_cast<const char*>(call.input(next_input)),
+           At(stage.data, (output + height.output_step) * SizeOf(stage.type))});
     }
   }
 

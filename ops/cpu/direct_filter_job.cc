@@ -105,7 +105,9 @@ void DirectFilterJob::RunTask(const Call& call, int64_t task, char* local) const
     ahead.Clear();
     if (b + 1 < parts_[part].end()) {
       ahead.AddInput(call, c_, blocks_[b + 1], channels);
-      ahead.AddOutput(call, c_, blocks_[b + 1], {run.begin * panels_.block, panels_[run.end() - 1].end() - run.begin * panels_.block});
+      ahead.AddOutput(
+          call, c_, blocks_[b + 1],
+          {run.begin * panels_.block, panels_[run.end() - 1].end() - run.begin * panels_.block});
     }
     ahead.Start(run.size * CeilDiv(c_.taps() * channels.size, kTileRows));
 

@@ -185,7 +185,8 @@ void DirectJob::RunTask(const Call& call, int64_t task, char* local) const {
         const bool kernel_stores = last && !narrow_ && call.has_vector_stage();
         tile.b = filter + i * panel_bytes_;
         tile.sums = sums;
-        if (patch_.in_place()) tile.prefetch = patch + sources[pixel] + 2 * tile_bytes + i * tile_bytes / run.size;
+        if (patch_.in_place())
+          tile.prefetch = patch + sources[pixel] + 2 * tile_bytes + i * tile_bytes / run.size;
         ahead.Step();
         tile.destination = kernel_stores ? &to : nullptr;
         (narrow_ ? ActiveKernels().dot[columns.size - 1]

@@ -22,7 +22,8 @@ class Prefetcher {
   void Start(int64_t steps);
 
   void Step() {
-    for (int64_t left = lines_per_step_; left > 0 && (at_ < end_ || NextRow()); --left, at_ += kLine) {
+    for (int64_t left = lines_per_step_; left > 0 && (at_ < end_ || NextRow());
+         --left, at_ += kLine) {
       __builtin_prefetch(at_, 0, 2);
     }
   }
@@ -35,7 +36,8 @@ class Prefetcher {
   };
   void Add(const void* first, int64_t bytes, int64_t count, int64_t stride);
   // Rows of pixels, of each of which `bytes` are wanted.
-  void AddPixels(const void* first, int64_t bytes, int64_t columns, int64_t column_stride, int64_t rows, int64_t row_stride);
+  void AddPixels(const void* first, int64_t bytes, int64_t columns, int64_t column_stride,
+                 int64_t rows, int64_t row_stride);
   bool NextRow();
 
   std::vector<Rows> pending_;

@@ -134,13 +134,16 @@ bool WinogradFilterJob::RunManyTiles(const Call& call, int64_t group) const {
                       Local(call, worker, temporary_at_));
       }
       ahead.Clear();
-      for (const PixelBlock& next : tiles_.PixelsOf(block + 1 < parts_[part].end() ? tile_blocks_[block + 1] : Range{})) {
+      for (const PixelBlock& next :
+           tiles_.PixelsOf(block + 1 < parts_[part].end() ? tile_blocks_[block + 1] : Range{})) {
         ahead.AddInput(call, c_, next, {0, c_.in_channels});
         ahead.AddOutput(call, c_, next, {0, c_.out_channels});
       }
-      ahead.Start(tiles_.points() * CeilDiv(tiles_.depth(), kTileRows) * Panels(c_.out_channels, kernels_).count());
+      ahead.Start(tiles_.points() * CeilDiv(tiles_.depth(), kTileRows) *
+                  Panels(c_.out_channels, kernels_).count());
       for (int64_t pair = 0; pair < pairs(); ++pair) {
-        Multiply(transformed, tiles.size, pair, sums(part, pair), block > parts_[part].begin, ahead);
+        Multiply(transformed, tiles.size, pair, sums(part, pair), block > parts_[part].begin,
+                 ahead);
       }
     }
   });

@@ -28,8 +28,8 @@ class WinogradFilterJob {
   // block of each.
   void TransformTile(const Call& call, int64_t group, int64_t tile, float* slot,
                      float* temporary) const;
-  void Multiply(const float* transformed, int64_t slots, int64_t pair, float* sums,
-                bool accumulate, Prefetcher& ahead) const;
+  void Multiply(const float* transformed, int64_t slots, int64_t pair, float* sums, bool accumulate,
+                Prefetcher& ahead) const;
   bool Store(const Call& call, int64_t group, int64_t pair, float* sums, float* temporary) const;
   bool RunManyTiles(const Call& call, int64_t group) const;
   bool RunFewTiles(const Call& call, int64_t group) const;

@@ -58,7 +58,10 @@ double WinogradJob::cost() const {
   const double in = 1. * input_point_step_ / kernels_.lanes,
                out = CeilDiv(c_.out_channels, kernels_.lanes);
   const double depth = tiles_.depth(), count = tiles_.count();
-  const double products = depth * std::max(out, 1.5) * (!few_tiles_ ? 1.05 : count > 36 ? 1.5 : 1.15);
+  const double products = depth * std::max(out, 1.5) *
+                          (!few_tiles_  ? 1.05
+                           : count > 36 ? 1.5
+                                        : 1.15);
   const double per_tile = products + 7 * in + 9 * out + 3. * depth / c_.in_channels + 8;
   const bool spills = tiles_.points() * depth * c_.out_channels * kFloat > CacheBytes();
   const double per_weight = few_tiles_ ? 5. * tile_blocks_.count()
@@ -148,9 +151,11 @@ bool WinogradJob::RunManyTiles(const Call& call, int64_t group) const {
       ahead.Clear();
       for (const PixelBlock& block : pixels) ahead.AddOutput(call, c_, block, panels_[panel]);
       if (panel + 1 == panels_.count() && task + 1 < tile_blocks_.count()) {
-        for (const PixelBlock& block : tiles_.PixelsOf(tile_blocks_[task + 1])) ahead.AddInput(call, c_, block, {0, c_.in_channels});
+        for (const PixelBlock& block : tiles_.PixelsOf(tile_blocks_[task + 1]))
+          ahead.AddInput(call, c_, block, {0, c_.in_channels});
       }
-      Multiply(inputs, tiles.size, {0, tiles_.depth()}, filter(panel, 0), panels_[panel].size, sums, ahead);
+      Multiply(inputs, tiles.size, {0, tiles_.depth()}, filter(panel, 0), panels_[panel].size, sums,
+               ahead);
       if (!StoreOutputs(call, group, tiles, panels_[panel], sums, temporary)) finite = false;
     }
   });
@@ -175,8 +180,10 @@ bool WinogradJob::RunFewTiles(const Call& call, int64_t group) const {
       tiles_.TransformFilter(call, group, depth_blocks_[i], columns, filter, panels_.block,
                              temporary);
       ahead.Clear();
-      if (i + 1 < depth_blocks_.count() && tiles_.depth() == c_.in_channels) ahead.AddFilter(call, c_, group, depth_blocks_[i + 1], columns);
-      Multiply(inputs(tiles.begin), tiles.size, depth_blocks_[i], filter, columns.size, sums, ahead);
+      if (i + 1 < depth_blocks_.count() && tiles_.depth() == c_.in_channels)
+        ahead.AddFilter(call, c_, group, depth_blocks_[i + 1], columns);
+      Multiply(inputs(tiles.begin), tiles.size, depth_blocks_[i], filter, columns.size, sums,
+               ahead);
     }
     if (!StoreOutputs(call, group, tiles, columns, sums, temporary)) finite = false;
   });

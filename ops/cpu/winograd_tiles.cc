@@ -51,13 +51,17 @@ WinogradTiles::Position WinogradTiles::Locate(int64_t tile) const {
 
 std::vector<PixelBlock> WinogradTiles::PixelsOf(Range tiles) const {
   const auto span = [](const TileAxis& axis, int64_t first, int64_t last) {
-    return Range{first, std::min(last + (axis.outputs - 1) * axis.axis.dilation + 1, axis.axis.output) - first};
+    return Range{
+        first,
+        std::min(last + (axis.outputs - 1) * axis.axis.dilation + 1, axis.axis.output) - first};
   };
   std::vector<PixelBlock> blocks;
   for (int64_t tile = tiles.begin; tile < tiles.end();) {
     const int64_t end = std::min(tiles.end(), (tile / columns_.tiles + 1) * columns_.tiles);
     const Position first = Locate(tile);
-    blocks.push_back({{first.plane, 1}, span(rows_, first.row, first.row), span(columns_, first.column, Locate(end - 1).column)});
+    blocks.push_back({{first.plane, 1},
+                      span(rows_, first.row, first.row),
+                      span(columns_, first.column, Locate(end - 1).column)});
     tile = end;
   }
   return blocks;

@@ -111,7 +111,8 @@ class CudaDevice : public Device {
       return std::shared_ptr<CUevent_st>(event, driver_.cuEventDestroy);
     };
     const auto start = new_event(), stop = new_event();
-    Check(driver_.cuCtxSynchronize(), "waiting for the GPU to go idle");
+    // Waiting for the whole context would break another thread's graph capture.
+    Check(driver_.cuStreamSynchronize(stream_), "waiting for the GPU to go idle");
     Check(driver_.cuEventRecord(start.get(), stream_), "cuEventRecord");
     work();
     Check(driver_.cuEventRecord(stop.get(), stream_), "cuEventRecord");

@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <sstream>
 
+#include "ops/core/environment.h"
 #include "ops/core/error.h"
 #include "ops/core/problem_text.h"
 #include "ops/cuda/cudnn_graph.h"
@@ -108,7 +109,11 @@ std::vector<EngineChoice> CudnnEngines::Suggestions(const Problem& inner, Engine
           if (ReadNotes(engine, choice)) choices.push_back(choice);
         }
       },
-      [](auto, auto) {});
+      [&](ErrorCode, const char* message) {
+        if (EnvironmentFlag("TF_CONVXLA_LOG", false))
+          std::fprintf(stderr, "tf_convxla: no cuDNN engines for %s: %s\n", ToString(inner).c_str(),
+                       message);
+      });
   return choices;
 }
 
@@ -202,9 +207,14 @@ std::shared_ptr<const ExecutionPlan> CudnnEngines::PlanFor(const Problem& inner,
   if (!plan) {
     const std::lock_guard<std::mutex> lock(mutex_);
     ExecutionPlan built;
+    bool lasting = true;
     Guarded([&] { built = Build(inner, choice); },
-            [&](ErrorCode, const char* message) { built = {message}; });
+            [&](ErrorCode code, const char* message) {
+              built = {message};
+              lasting = code != ErrorCode::kResourceExhausted;
+            });
     plan = std::make_shared<const ExecutionPlan>(std::move(built));
+    if (!lasting) return plan;
   }
   const std::lock_guard<std::mutex> lock(plans_mutex_);
   if (recent_.size() >= kPlansPerGeneration) older_ = std::exchange(recent_, {});

@@ -42,7 +42,6 @@ struct Driver : Library {
   CONVXLA_FUNCTION(cuCtxGetDevice);
   CONVXLA_FUNCTION(cuCtxPushCurrent);
   CONVXLA_FUNCTION(cuCtxPopCurrent);
-  CONVXLA_FUNCTION(cuCtxSynchronize);
   CONVXLA_FUNCTION(cuStreamGetCtx);
   CONVXLA_FUNCTION(cuStreamSynchronize);
   CONVXLA_FUNCTION(cuMemAllocAsync);

@@ -156,14 +156,14 @@ const char* convxla_clear() {
 }
 
 const char* convxla_add_record(const char* problem, const char* device, const char* versions,
-                               const char* context, const char* algorithm, int32_t count,
-                               const char* const* names, const double* seconds,
+                               const char* context, const char* algorithm, int32_t level,
+                               int32_t count, const char* const* names, const double* seconds,
                                const int64_t* scratch, const char* const* failures) {
   return Answer([&] {
     auto record = std::make_shared<Record>(
         Record{ParseProblem(problem), device, versions, context, algorithm, true});
     Require(!record->problem.is_empty(), "the problem is empty");
-    record->level = 4;
+    record->level = level;
     for (int i = 0; i < count; ++i)
       record->candidates.push_back({names[i], seconds[i], scratch[i], failures[i]});
     Tuner::Get().cache().Insert(std::move(record));

@@ -11,6 +11,8 @@
 extern "C" {
 #endif
 
+// On GPU, tensors must be aligned to 16 bytes, and a problem must have been tuned before its call
+// is captured in a CUDA graph.
 typedef struct {
   void *input, *filter, *output, *channel_scale, *bias, *side_input;
   double scale, side_scale, slope;
@@ -48,8 +50,8 @@ const char* convxla_records(void);
 const char* convxla_clear(void);
 // Adds a timed record, with `count` candidates. A negative time stands for none.
 const char* convxla_add_record(const char* problem, const char* device, const char* versions,
-                               const char* context, const char* algorithm, int32_t count,
-                               const char* const* names, const double* seconds,
+                               const char* context, const char* algorithm, int32_t level,
+                               int32_t count, const char* const* names, const double* seconds,
                                const int64_t* scratch, const char* const* failures);
 
 // A negative argument leaves that setting as it is.

@@ -20,15 +20,20 @@ Planner::Planner(Device& device, const BackendConfig& config, const Operands& sc
       deterministic_(config.deterministic || settings_->deterministic) {
   const bool gpu = device.description().is_gpu;
   workspace_limit_ = gpu ? settings_->gpu_workspace_limit : settings_->cpu_workspace_limit;
+  // A GPU's candidates differ so much in scratch that it is tuned within the call's own limit.
+  if (gpu) workspace_limit_ = std::min(workspace_limit_, config.scratch_limit);
   resources_ = {deterministic_ && !gpu ? kDeterministicThreads : device.threads(),
                 gpu && config.tensor_cores, gpu && (scalars.scale != 1 || scalars.side_scale != 1)};
 }
 
-std::string Planner::Context() const {
+std::string Planner::Context(const Problem& problem) const {
+  std::string denied;
+  for (const std::string& name : settings_->denylist.Denied(problem, device_.description()))
+    denied += ",without=" + name;
   return Concat("threads=", resources_.threads, ",workspace=", workspace_limit_,
                 settings_->allow_transforms ? "" : ",no_transforms",
                 resources_.tensor_cores ? ",tf32" : "", resources_.scaled ? ",scaled" : "",
-                deterministic_ ? ",deterministic" : "");
+                deterministic_ ? ",deterministic" : "", denied);
 }
 
 Plan Planner::Make(const Problem& problem, std::shared_ptr<const Algorithm> algorithm,
@@ -39,11 +44,18 @@ Plan Planner::Make(const Problem& problem, std::shared_ptr<const Algorithm> algo
   if (!pinned && traits.transform && !settings_->allow_transforms) {
     return {"is a transform, and allow_transforms is off", algorithm};
   }
-  if (!pinned && settings_->denylist.Denies(problem, device_.description(), traits.name)) {
+  if (!pinned && settings_->denylist.Denied(problem, device_.description()).count(traits.name)) {
     return {"is on the denylist", algorithm};
   }
-  return MakePlan(problem, std::move(algorithm), device_.description(), resources_,
-                  std::min(scratch_limit, workspace_limit_));
+  const int64_t limit = std::min(scratch_limit, workspace_limit_);
+  Plan plan = MakePlan(problem, algorithm, device_.description(), resources_, limit);
+  // Each thread has scratch of its own, so with fewer the algorithm may still fit.
+  for (Resources fewer = resources_;
+       plan.scratch_bytes > limit && fewer.threads > kDeterministicThreads;) {
+    fewer.threads = std::max(fewer.threads / 2, kDeterministicThreads);
+    plan = MakePlan(problem, algorithm, device_.description(), fewer, limit);
+  }
+  return plan;
 }
 
 Plan Planner::Choosable(const Problem& problem, const std::string& name,

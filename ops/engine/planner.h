@@ -22,7 +22,7 @@ class Planner {
   bool deterministic() const { return deterministic_; }
   int64_t workspace_limit() const { return workspace_limit_; }
   // All that changes the set of candidates or their order, for the cache's key.
-  std::string Context() const;
+  std::string Context(const Problem& problem) const;
 
   // For an algorithm that the picker might choose.
   Plan Choosable(const Problem& problem, const std::string& name, int64_t scratch_limit) const;

@@ -12,6 +12,11 @@ namespace {
 
 int Level(const Planner& planner) { return planner.deterministic() ? 0 : planner.settings().level; }
 
+// Whether a record had the timing and the checks that a level asks for.
+bool Suffices(const Record& record, int level) {
+  return record.level >= (level == 4 ? 4 : std::min(level, 1));
+}
+
 Candidate AsCandidate(const std::string& name, const Plan& plan, Device& device) {
   return {name, plan.refusal, plan.cost, plan.scratch_bytes,
           [plan, &device](const Operands& operands, void* scratch) {
@@ -35,7 +40,7 @@ Plan Default(const Record& record, const Planner& planner, Device& device) {
   const std::string message = Concat("no algorithm is left for ", ToString(record.problem));
   for (const std::string& name : device.DefaultAlgorithms()) {
     const Outcome* outcome = OutcomeOf(&record, name);
-    if (outcome && outcome->failed) break;
+    if (outcome && outcome->failed()) break;
     std::optional<Plan> plan;
     Guarded([&] { plan = planner.Pinned(record.problem, name, planner.workspace_limit()); },
             [](auto, auto) {});
@@ -54,16 +59,15 @@ Tuner& Tuner::Get() {
 }
 
 std::optional<Plan> Tuner::Recall(const Problem& problem, const Planner& planner, Device& device) {
-  const std::string context = planner.Context();
+  const std::string context = planner.Context(problem);
   Cache::Entry record = cache_.Find(device.description(), context, problem);
   // What a deterministic run chooses must not depend on what ran before or on a file. A GPU's
   // engines are tuned to the exact shape.
   if (planner.deterministic() && record && record->timed) return std::nullopt;
-  if (record && record->level < std::min(Level(planner), 1)) return std::nullopt;
   if (!record && !planner.deterministic() && !device.description().is_gpu) {
     record = cache_.FindNearby(device.description(), context, problem);
   }
-  if (!record) return std::nullopt;
+  if (!record || !Suffices(*record, Level(planner))) return std::nullopt;
   // Strict mode keeps raising, rather than let a second call pass.
   if (planner.settings().strict && HasFault(*record)) return std::nullopt;
   const int64_t limit = planner.workspace_limit();
@@ -86,7 +90,7 @@ Plan Tuner::Tune(const Problem& problem, const Planner& planner, Device& device)
   };
   const DeviceDescription& description = device.description();
   auto record = std::make_shared<Record>(
-      Record{problem, description.name, description.versions, planner.Context()});
+      Record{problem, description.name, description.versions, planner.Context(problem)});
   record->level = input.level;
   Pick(input, device, *record);
   for (const Outcome& outcome : record->candidates) counters_.trials += outcome.seconds >= 0;
@@ -121,12 +125,20 @@ Plan Tuner::Choose(const Problem& problem, const Planner& planner, Device& devic
 
 Plan Tuner::ChooseWithin(const Problem& problem, const Planner& planner, Device& device,
                          int64_t scratch_limit) {
-  const Cache::Entry record = cache_.Find(device.description(), planner.Context(), problem);
+  const std::string context = planner.Context(problem);
+  Cache::Entry record = cache_.Find(device.description(), context, problem);
+  if (!record) record = cache_.FindNearby(device.description(), context, problem);
+  // Those that were timed come first, by their times.
   std::optional<Plan> best;
+  std::pair<bool, double> least;
   for (Plan& plan : planner.AllChoosable(problem, scratch_limit)) {
     const Outcome* outcome = OutcomeOf(record.get(), plan.algorithm->name());
-    if (!plan.refusal.empty() || (outcome && outcome->failed)) continue;
-    if (!best || plan.cost < best->cost) best = std::move(plan);
+    if (!plan.refusal.empty() || (outcome && outcome->failed())) continue;
+    const bool timed = outcome && outcome->seconds >= 0 && !planner.deterministic();
+    const std::pair rank(!timed, timed ? outcome->seconds : plan.cost);
+    if (best && rank >= least) continue;
+    best = std::move(plan);
+    least = rank;
   }
   if (best) return std::move(*best);
   Fail(ErrorCode::kResourceExhausted, "no algorithm runs ", ToString(problem), " in the ",

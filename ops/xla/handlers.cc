@@ -94,9 +94,10 @@ ffi::Error OnGpu(void* stream, ffi::ScratchAllocator memory, ffi::RemainingArgs 
                  ffi::Result<ffi::AnyBuffer> result, ffi::Result<ffi::AnyBuffer> scratch,
                  ffi::Dictionary attributes) {
   return AsFfiError([&] {
-    // Only tuning allocates. XLA takes it all back when the handler returns.
+    // Only tuning allocates. XLA takes it all back when the handler returns. It refuses to promise
+    // more alignment than 16, though its blocks have 256.
     const Allocator allocator = [&](int64_t bytes) {
-      return Memory(memory.Allocate(bytes, 64).value_or(nullptr), [](void*) {});
+      return Memory(memory.Allocate(bytes, 16).value_or(nullptr), [](void*) {});
     };
     Execute({arguments, *result, *scratch, attributes}, *MakeGpuDevice(stream, allocator));
   });

@@ -40,13 +40,17 @@ struct View {
 // Moves the view one instruction up, if that only rearranges its operand or widens int8.
 bool StepUp(View& view, bool through_widening) {
   HloInstruction* const at = view.source;
+  // Such an edge may be what keeps its operand from being overwritten until it is read.
+  if (at->HasControlDependencies()) return false;
   std::optional<Sizes> permutation;
   switch (at->opcode()) {
     case HloOpcode::kFusion:
       view.source = at->fused_expression_root();
       return true;
     case HloOpcode::kParameter:
-      if (!at->parent()->IsFusionComputation()) return false;
+      if (!at->parent()->IsFusionComputation() ||
+          at->parent()->FusionInstruction()->HasControlDependencies())
+        return false;
       view.source = at->parent()->FusionInstruction()->mutable_operand(at->parameter_number());
       return true;
     case HloOpcode::kCopy:

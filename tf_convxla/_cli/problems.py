@@ -19,6 +19,7 @@ _TYPES = {
     "i32": tf.int32,
     "i8": tf.int8,
 }
+_OPERANDS = {"scale": "channel_scale", "bias": "bias", "side": "side_input"}
 
 
 class Problem:
@@ -74,11 +75,8 @@ class Problem:
                 return _primitives.backprop_input(self._shapes[0], first, second, geometry)
             if self.kind == "backward_filter":
                 return _primitives.backprop_filter(first, self._shapes[1], second, geometry)
-            rest = iter(others)
-            epilogue = _fused.Epilogue(
-                self._out_type,
-                *(next(rest) if key in self._fields else None for key in ("scale", "bias", "side")),
-            )  # type: ignore[arg-type]
+            names = [name for key, name in _OPERANDS.items() if key in self._fields]
+            epilogue = _fused.Epilogue(self._out_type, **dict(zip(names, others, strict=True)))
             epilogue.activation = self._fields.get("act", "none")
             epilogue.rounding = self._fields.get("round", "nearest_even")
             return _fused.run(first, second, geometry, epilogue)

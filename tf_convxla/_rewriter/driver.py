@@ -43,7 +43,7 @@ def _function_references(node: Node) -> Iterator[Any]:
 
 def _device_type(node: Node, default: str) -> str:
     return str(
-        node.device and tf.DeviceSpec.from_string(node.device).device_type or default
+        (node.device and tf.DeviceSpec.from_string(node.device).device_type) or default
     ).removeprefix("XLA_")
 
 

@@ -146,8 +146,8 @@ class Fusion:
             addend.tensor = self._emit("Mul", addend.tensor, factor)
 
     def _scale(self) -> bool:
-        # Multiplying out could tip the rounding of an int8 result.
-        if self._quantized and self._addends:
+        # Multiplying out could tip the rounding of an int8 result, or overflow float16.
+        if self._addends and (self._quantized or self._dtype == tf.float16):
             return False
         found = self._take(lambda value: Op("Mul", value, _X), "scale")
         if not found:

@@ -120,7 +120,8 @@ HWY_NOINLINE int64_t RunBlocks(const DepthwiseRow& given, int64_t first,
   const bool whole = in_step == kLanes && out_step == kLanes;
   for (; first + kOutputs <= row.outputs; first += kOutputs) {
     Channels channels = {0, kLanes, 0, kLanes, row.filter};
-    const char* next_input = row.next_input + first * row.in_channels * Direction::kBytes * Direction::kInputs;
+    const char* next_input =
+        row.next_input + first * row.in_channels * Direction::kBytes * Direction::kInputs;
     const char* next_output = row.next_output + first * row.out_channels * Direction::kBytes;
     const auto advance = [&]() __attribute__((always_inline)) {
       channels.in += in_step;

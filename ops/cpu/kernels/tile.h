@@ -38,13 +38,16 @@ void MultiplyTile(const Tile& tile) {
   const auto request = [&](const void* data, DType type) __attribute__((always_inline)) {
     if (type != DType::kF32) return;
     each([&](V&, int r, int v) {
-      if (v * kWidth % 16 == 0) __builtin_prefetch(static_cast<const float*>(data) + to->offsets[r] + to->channel + v * kWidth);
+      if (v * kWidth % 16 == 0)
+        __builtin_prefetch(static_cast<const float*>(data) + to->offsets[r] + to->channel +
+                           v * kWidth);
     });
   };
   if (to) request(to->stage->data, to->stage->type);
   if (to && to->stage->side_input) request(to->stage->side_input, to->stage->side_type);
   T* const stored = static_cast<T*>(tile.sums);
-  if (tile.accumulate) each([&](V&, int r, int v) { __builtin_prefetch(stored + r * tile.sums_step + v * kWidth); });
+  if (tile.accumulate)
+    each([&](V&, int r, int v) { __builtin_prefetch(stored + r * tile.sums_step + v * kWidth); });
   const int64_t* segment = tile.segments;
   do {
     int64_t at = *segment;
