@@ -14,10 +14,10 @@ demo: build
 	$(BIN)/python -m examples.resnet18
 
 build: $(VENV)/.base
-	$(BIN)/python pip_package/build_native.py $(BAZEL_OPTIONS)
+	$(BIN)/python pip_package/build_native.py
 
 test: $(VENV)/.tests
-	$(BIN)/python pip_package/build_native.py $(BAZEL_OPTIONS) //tests:libconvxla_testing.so
+	$(BIN)/python pip_package/build_native.py //tests:libconvxla_testing.so
 	$(BIN)/python -m pytest
 
 lint: $(VENV)/.tests
@@ -31,7 +31,7 @@ format: $(VENV)/.tests
 	$(BIN)/clang-format -i $(CXX_FILES)
 
 sanitize: $(VENV)/.base
-	$(BAZEL) run --config=sanitize --symlink_prefix=/ $(BAZEL_OPTIONS) //tests:engine_test
+	$(BAZEL) run --config=sanitize --symlink_prefix=/ $(TF_CONVXLA_BAZEL_OPTIONS) //tests:engine_test
 
 test-install: $(VENV)/.tests
 	bash tests/install_test.sh $(BIN)/python
@@ -41,7 +41,7 @@ test-aarch64: $(VENV)/.base
 	$(MAKE) -j2 -f tests/aarch64.mk PYTHON=$(BIN)/python
 
 bench: build $(VENV)/.peers
-	$(BAZEL) run $(BAZEL_OPTIONS) //benchmarks:limits
+	$(BAZEL) run $(TF_CONVXLA_BAZEL_OPTIONS) //benchmarks:limits
 	$(BIN)/python -m benchmarks.layers --chart docs/layers.png
 	$(BIN)/python -m benchmarks.models
 	$(BIN)/python -m benchmarks.picker

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import shlex
 import shutil
 import sys
 from collections.abc import Sequence
@@ -23,6 +25,7 @@ def build(
     links: Path = bazel_runner.ROOT,
 ) -> list[Path]:
     """`links` is where Bazel puts its links to the outputs."""
+    options = [*shlex.split(os.environ.get("TF_CONVXLA_BAZEL_OPTIONS", "")), *options]
     if bazel_runner.run(
         ["build", f"--symlink_prefix={links}/bazel-", *options, "//:native"], startup_options
     ):
