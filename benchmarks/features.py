@@ -17,6 +17,7 @@ import numpy as np
 import tensorflow as tf
 
 import tf_convxla
+from benchmarks.quiet import report_stolen_time
 from tf_convxla import autotune
 from tf_convxla._cli.bench import median_times
 from tf_convxla._cli.problems import Problem
@@ -155,6 +156,7 @@ def _rewriting() -> None:
         )
 
 
+@report_stolen_time()
 def main() -> None:
     x, w = tf.ones([1, 4, 4, 1]), tf.ones([3, 3, 1, 1])
     tiny = _ratio(lambda: tf_convxla.conv2d(x, w, 1, "SAME"), lambda: tf.nn.conv2d(x, w, 1, "SAME"))

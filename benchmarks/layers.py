@@ -7,6 +7,7 @@ import contextlib
 import statistics
 
 from benchmarks.cases import KINDS, LAYERS, OTHER_LAYERS, Case, cases
+from benchmarks.quiet import report_stolen_time
 from benchmarks.workers import OURS, race, workers
 
 _PEERS = {
@@ -42,6 +43,7 @@ def _chart(ratios: dict[Case, float], path: str) -> None:
     figure.savefig(path, dpi=100)
 
 
+@report_stolen_time()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="layers whose name has this text")

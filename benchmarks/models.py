@@ -6,11 +6,13 @@ import argparse
 import contextlib
 import itertools
 
+from benchmarks.quiet import report_stolen_time
 from benchmarks.workers import OURS, race, workers
 
 _STOCK = ("TensorFlow", "TensorFlow oneDNN")
 
 
+@report_stolen_time()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(

@@ -11,11 +11,13 @@ import statistics
 import time
 
 from benchmarks.cases import LAYERS, OTHER_LAYERS, cases
+from benchmarks.quiet import report_stolen_time
 from tf_convxla import autotune
 from tf_convxla._cli import bench
 from tf_convxla._cli.problems import Problem
 
 
+@report_stolen_time()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="layers whose name has this text")

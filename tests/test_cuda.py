@@ -92,7 +92,6 @@ def test_tf32_adds_tensor_core_engines(sm):
     ("epilogue", "forms"),
     [
         ("f32,bias,side=f32,act=relu", {"fused", "unfused"}),
-        ("f32,scale=channel,bias,act=relu", {"fused", "unfused"}),
         ("f16,bias,act=leaky_relu", {"unfused"}),
         ("f32,bias,act=elu", {"unfused"}),
         ("i8,bias,act=relu", {"fused", "unfused"}),
@@ -104,6 +103,15 @@ def test_cudnn_plans_fused_graphs(sm, epilogue, forms):
         "unfused" if "_unfused" in name else "fused"
         for name in plan(f"fused,{LAYER},{epilogue}", sm, tf32=True)
     } == forms
+
+
+@pytest.mark.parametrize(
+    "epilogue", ["f32,scale=channel,bias,act=relu", "f16,bias,side=f16,act=relu"]
+)
+def test_cudnn_accepts_graphs_whose_fused_engines_need_a_driver(epilogue, monkeypatch, capfd):
+    monkeypatch.setenv("TF_CONVXLA_LOG", "1")
+    assert any("_unfused" in name for name in plan(f"fused,{LAYER},{epilogue}", 80, tf32=True))
+    assert "no cuDNN engines" not in capfd.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -90,6 +90,15 @@ def test_saving_does_not_revert_what_another_process_wrote(saved):
     assert json.loads(saved.read_text())["entries"][0]["algorithm"] == "newer"
 
 
+def test_an_empty_file_cannot_be_loaded_but_can_be_saved_to(tmp_path):
+    (path := tmp_path / "empty.json").touch()
+    with pytest.raises(ValueError, match="it is empty"):
+        autotune.load(path)
+    run()
+    autotune.save(path)
+    assert len(json.loads(path.read_text())["entries"]) == 1
+
+
 def test_only_a_regular_file_is_replaced(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(ValueError, match="not a regular"):

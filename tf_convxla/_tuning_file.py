@@ -36,13 +36,18 @@ def _check(entry: Any) -> None:
         _engine.call("describe", entry["problem"])
 
 
+def has_content(path: _files.Path) -> bool:
+    """An empty file, as `touch` or mkstemp leaves it, is a place to save to."""
+    return os.path.exists(path) and os.path.getsize(path) > 0
+
+
 def read(path: _files.Path) -> list[Entry]:
-    """The entries, all checked. An empty file, as `touch` or mkstemp leaves it, has none."""
+    """The entries, all checked."""
     place = ""
     try:
         text = _files.read_text(path)
         if not text:
-            return []
+            raise ValueError("it is empty")
         content = _files.parse_json(text)
         if _files.field(content, "format", str) != _FORMAT:
             raise ValueError(f'"format" is not "{_FORMAT}"')
@@ -104,7 +109,7 @@ def merge_into(path: _files.Path, entries: list[Entry], older: Sequence[Entry] =
     lock_path = target.with_name(f".{target.name}.lock")
     with open(os.open(lock_path, os.O_RDONLY | os.O_CREAT, 0o666)) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        existing = read(path) if target.exists() else []
+        existing = read(path) if has_content(target) else []
         content = _render(
             list({key(entry): entry for entry in (*older, *existing, *entries)}.values())
         )

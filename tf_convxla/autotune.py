@@ -176,9 +176,8 @@ def _follow_environment() -> None:
         return
     path = os.path.abspath(os.path.expanduser(given))
     try:
-        load(path)
-    except FileNotFoundError:
-        pass
+        if _tuning_file.has_content(path):
+            load(path)
     except (OSError, ValueError) as error:
         warnings.warn(f"TF_CONVXLA_AUTOTUNE_FILE: going on without it: {error}", stacklevel=1)
         return

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import concurrent.futures
-import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ import tensorflow as tf
 import tqdm
 
 import tf_convxla
-from tf_convxla import autotune
+from tf_convxla import _tuning_file, autotune
 from tf_convxla._rewriter.convolution import STOCK_OPS
 
 
@@ -87,7 +86,7 @@ def _count_convolutions(function: Any) -> int:
 
 
 def tune(given: argparse.Namespace) -> None:
-    with contextlib.suppress(FileNotFoundError):
+    if _tuning_file.has_content(given.output):
         autotune.load(given.output)  # Fails now, rather than after the work, if it is damaged.
     function, specs = _load(given)
     specs = _with_shapes(specs, given)
