@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PIP := $(BIN)/python -m pip install --quiet
+PIP := $(BIN)/python -m pip install --quiet --no-compile
 BAZEL := $(BIN)/python pip_package/bazel_runner.py
 CXX_FILES = $(shell find ops tests benchmarks -name '*.cc' -o -name '*.h')
 export TF_CPP_MIN_LOG_LEVEL ?= 3
@@ -18,7 +18,7 @@ build: $(VENV)/.base
 
 test: $(VENV)/.tests
 	$(BIN)/python pip_package/build_native.py //tests:libconvxla_testing.so
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
 
 lint: $(VENV)/.tests
 	$(BIN)/ruff check .

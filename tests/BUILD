@@ -5,16 +5,18 @@ load("//pip_package/bazel:rules.bzl", "COPTS")
 cc_binary(
     name = "libconvxla_testing.so",
     srcs = [
+        "native/emulated_queue.cc",
+        "native/emulated_queue.h",
         "native/faulty_algorithms.cc",
         "native/reply.h",
         "native/simulated_gpu.cc",
     ] + (["native/deviceless_cuda.cc"] if HAS_CUDA_HEADERS else []),
-    copts = COPTS + ["-Wno-deprecated-declarations"],
+    copts = COPTS + ["-O1", "-U_FORTIFY_SOURCE", "-Wno-deprecated-declarations"],
     linkopts = ["-Wl,-Bsymbolic"],
     linkshared = True,
     deps = [
         "//ops/cuda",
-        "//ops/cuda:kernel_arguments",
+        "//ops/cuda/own",
         "//ops/cpu",
         "//ops/engine",
         "//ops/launch",

@@ -7,6 +7,7 @@ import numpy as np
 
 # The most relative L2 error that a result may have.
 TOLERANCE = {"f32": 1e-5, "f64": 1e-12, "f16": 1e-3, "bf16": 5e-3, "i32": 0, "i8": 0}
+TF32_TOLERANCE = 1e-3
 KINDS = ("forward", "backward_input", "backward_filter")
 
 

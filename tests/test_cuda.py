@@ -78,8 +78,18 @@ SHAPES = [
 def test_cudnn_plans_our_graphs(sm, kind, shape):
     names = plan(f"{kind},{shape}", sm)
     assert any("_atomic" not in name and "_transform" not in name for name in names)
-    assert any("_padded" in name for name in names) == ("same" in shape)
+    assert {"_padded" in name for name in names} == {"same" in shape}
     assert not (shape.startswith("f32") and any("_tc" in name for name in names))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_only_tensor_core_engines_get_asymmetric_padding(kind):
+    names = plan(f"{kind},f16,{LAYER},stride=2,pad=same", 80)
+    assert {"_tc" in name for name in names if "_padded" not in name} == {True}
+
+
+def test_int8_goes_to_cudnn_only_channels_last():
+    assert {name[:10] for name in plan(f"fused,i8,nchw,{LAYER},bias", 80)} == {"cudnn_nhwc"}
 
 
 @pytest.mark.parametrize("sm", [80, 90])
@@ -114,17 +124,23 @@ def test_cudnn_accepts_graphs_whose_fused_engines_need_a_driver(epilogue, monkey
     assert "no cuDNN engines" not in capfd.readouterr().err
 
 
+# One instance of each, with its threads. The last three are for sm_80 and later.
+KERNELS = {
+    **{f"EachElement<{what}Arguments>": 256 for what in ("Copy", "Epilogue", "Convolution")},
+    **dict.fromkeys(
+        ("Scan", "Delay", "Transpose<short>", "FastEpilogue<2>", "SumParts<3, 4>"), 256
+    ),
+    **{f"Depthwise<{kind}, {kind and kind + 1}, 4, 4, 3, 3, 2, 1>": 256 for kind in range(3)},
+    **{f"ImplicitGemm<{kind}, 64, 64, 32, 4, 4, 4>": 128 for kind in range(3)},
+}
+
+
 @pytest.mark.parametrize(
     ("sm", "form"), [(70, "cubin"), (80, "cubin"), (90, "cubin"), (190, "ptx")]
 )
 def test_nvrtc_compiles_every_kernel(sm, form):
-    assert native_support.call("compile_kernels", sm) == [
-        form,
-        "convxla_copy",
-        "convxla_epilogue",
-        "convxla_convolution",
-        "convxla_scan",
-    ]
+    for kernel, threads in list(KERNELS.items())[: -3 if sm < 80 else None]:
+        assert native_support.call("compile_kernel", kernel, threads, sm) == form
 
 
 def test_the_engine_loads_alone_and_says_what_is_missing(tmp_path):
@@ -148,6 +164,7 @@ def test_the_engine_loads_alone_and_says_what_is_missing(tmp_path):
 
 def test_the_gpu_check_rehearsed_on_the_cpu():
     command = [sys.executable, "tests/gpu_check.py", "--device", "cpu", "--only", "1x7"]
+    command += ["--problems", "24"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
     assert all(text in done.stdout for text in (" 0 failed", "geometric mean", "fused"))

@@ -32,6 +32,8 @@ class Options(ctypes.Structure):
         *((name, c_int32) for name in ("gpu", "deterministic", "tensor_cores", "threads")),
         ("schedule", Schedule),
         ("stream", c_void_p),
+        ("scratch", c_void_p),
+        ("scratch_bytes", c_int64),
     )
 
 
@@ -76,13 +78,23 @@ def _encode(text: str) -> bytes:
     return text.replace("\0", "\\0").encode(errors="backslashreplace")
 
 
+def _last_error() -> EngineError:
+    return EngineError(_library.convxla_last_error().decode(errors="replace"))
+
+
 def call(function: str, *arguments: Any) -> Any:
     """Calls convxla_<function> and decodes its answer."""
     encoded = (_encode(value) if isinstance(value, str) else value for value in arguments)
     reply = getattr(_library, "convxla_" + function)(*encoded)
     if reply is None:
-        raise EngineError(_library.convxla_last_error().decode(errors="replace"))
+        raise _last_error()
     return json.loads(reply.decode(errors="replace"))
+
+
+def run(problem: bytes, operands: Operands, options: Options) -> None:
+    """call("run", ...) with the least overhead."""
+    if _library.convxla_run(problem, operands, options) is None:
+        raise _last_error()
 
 
 def strings(texts: Sequence[str]) -> ctypes.Array[c_char_p]:

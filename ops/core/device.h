@@ -19,6 +19,8 @@ struct DeviceDescription {
   bool is_gpu = false;
   int ordinal = 0;
   int compute_capability = 0;  // 80 for sm_80.
+  int multiprocessors = 1;
+  int shared_bytes = 48 << 10;  // The most that a block may have.
 };
 
 // to[i] = from[i + offset], converted to its type, or zero where that lies outside `from`. One
@@ -67,7 +69,8 @@ class Device {
   virtual int64_t CountFilled(const void* data, int64_t count, int width, uint8_t value) = 0;
   // A hash of the bytes.
   virtual uint64_t Checksum(const void* data, int64_t bytes) = 0;
-  // Waits until the device is idle, and returns the seconds that the work took on it.
+  // Waits until the device is idle, and returns the seconds that the work takes on it. It may run
+  // the work more than once.
   virtual double Time(const std::function<void()>& work) = 0;
 };
 

@@ -1,6 +1,8 @@
 #include "ops/core/problem.h"
 
 #include <algorithm>
+#include <cstring>
+#include <tuple>
 
 #include "ops/core/arithmetic.h"
 #include "ops/core/error.h"
@@ -133,6 +135,17 @@ void Problem::Validate() const {
   ValidateSize("output",
                {batch, axes[0].output(), axes[1].output(), axes[2].output(), out_channels});
   ValidateTypes(*this);
+}
+
+bool operator==(const Problem& a, const Problem& b) {
+  const auto fields = [](const Problem& p) {
+    const Epilogue& e = p.epilogue;
+    return std::tie(p.kind, p.type, p.layout, p.filter_layout, p.rank, p.batch, p.in_channels,
+                    p.out_channels, p.groups, e.channel_scale, e.bias, e.side_input, e.side_type,
+                    e.activation, e.out_type, e.rounding);
+  };
+  static_assert(std::has_unique_object_representations_v<Axis>);
+  return fields(a) == fields(b) && std::memcmp(&a.axes, &b.axes, sizeof a.axes) == 0;
 }
 
 }  // namespace convxla

@@ -93,6 +93,8 @@ struct Problem {
   void Validate() const;
 };
 
+bool operator==(const Problem& a, const Problem& b);
+
 // Throws unless the axis, which messages call dimension `index`, has an output size.
 void ValidateAxis(const Axis& axis, int index);
 

@@ -3,29 +3,18 @@
 #include <climits>
 
 #include "ops/cuda/cudnn_graph.h"
-#include "ops/cuda/kernel_arguments.h"
+#include "ops/cuda/gpu.h"
 #include "ops/launch/matrix_product.h"
 
 namespace convxla::cuda {
 namespace {
 
-// With equal costs, the picker keeps the order that the device lists them in.
-class GpuAlgorithm : public Algorithm {
+class CublasAlgorithm : public Algorithm {
  public:
-  GpuAlgorithm(Traits traits, Gpu& gpu, CUstream stream)
-      : Algorithm(std::move(traits)), gpu_(gpu), stream_(stream) {}
+  using Algorithm::Algorithm;
+
   int64_t ScratchBytes(const Problem&, const Resources&) const override { return 0; }
   double Cost(const Problem&, const Resources&) const override { return 1; }
-
- protected:
-  Gpu& gpu_;
-  CUstream stream_;
-};
-
-class CublasAlgorithm : public GpuAlgorithm {
- public:
-  using GpuAlgorithm::GpuAlgorithm;
-
   std::string Refusal(const Problem& problem, const Resources&) const override {
     if (IsInteger(problem.type)) return "takes only float types";
     const int64_t longest =
@@ -34,7 +23,7 @@ class CublasAlgorithm : public GpuAlgorithm {
   }
 
   void Run(const Problem& problem, const Resources& resources, const Operands& operands, void*,
-           Device&) const override {
+           Device& device) const override {
     constexpr cudaDataType kTypes[] = {CUDA_R_32F, CUDA_R_64F, CUDA_R_16F, CUDA_R_16BF};
     const cudaDataType type = kTypes[static_cast<int>(problem.type)];
     const bool wide = problem.type == DType::kF64,
@@ -46,7 +35,7 @@ class CublasAlgorithm : public GpuAlgorithm {
     };
     const auto operation = [](bool transpose) { return transpose ? CUBLAS_OP_T : CUBLAS_OP_N; };
     const ColumnMajorGemm g = GemmArguments(problem, operands);
-    gpu_.WithHandles(stream_, [&](cudnnHandle_t, cublasHandle_t handle) {
+    dynamic_cast<GpuStream&>(device).WithHandles([&](cudnnHandle_t, cublasHandle_t handle) {
       Check(GetCublas().cublasGemmEx(handle, operation(g.transpose_a), operation(g.transpose_b),
                                      g.m, g.n, g.k, scalar(0), g.a, type, g.lda, g.b, type, g.ldb,
                                      scalar(1), g.result, type, g.ldc,
@@ -59,65 +48,77 @@ class CublasAlgorithm : public GpuAlgorithm {
   }
 };
 
-class CudnnAlgorithm : public GpuAlgorithm {
+class CudnnAlgorithm : public Algorithm {
  public:
-  CudnnAlgorithm(Gpu& gpu, CUstream stream, const EngineChoice& choice)
-      : GpuAlgorithm(choice.traits(), gpu, stream), choice_(choice) {}
+  CudnnAlgorithm(CudnnEngines& engines, const EngineChoice& choice)
+      : Algorithm(choice.traits()), engines_(engines), choice_(choice) {}
 
   std::string Refusal(const Problem& problem, const Resources& resources) const override {
     const std::string refusal = ChoiceRefusal(problem, resources, choice_);
-    return refusal.empty() ? gpu_.engines().PlanFor(problem, choice_)->refusal : refusal;
+    return refusal.empty() ? PlanFor(problem)->refusal : refusal;
   }
   int64_t ScratchBytes(const Problem& problem, const Resources&) const override {
-    return gpu_.engines().PlanFor(problem, choice_)->workspace_bytes;
+    return PlanFor(problem)->workspace_bytes;
   }
+  double Cost(const Problem&, const Resources&) const override { return 1; }
   void Run(const Problem& problem, const Resources&, const Operands& operands, void* scratch,
-           Device&) const override {
-    const auto plan = gpu_.engines().PlanFor(problem, choice_);
+           Device& device) const override {
+    const auto plan = PlanFor(problem);
     const Descriptor pack =
         BuildVariantPack(problem, operands, plan->workspace_bytes ? scratch : nullptr);
-    gpu_.WithHandles(stream_, [&](cudnnHandle_t handle, cublasHandle_t) {
+    dynamic_cast<GpuStream&>(device).WithHandles([&](cudnnHandle_t handle, cublasHandle_t) {
       Check(GetCudnn().cudnnBackendExecute(handle, plan->descriptor.value().get(), pack.get()),
             "cudnnBackendExecute");
     });
   }
 
  private:
+  // A call asks three times for one plan, and small convolutions wait for the host.
+  std::shared_ptr<const ExecutionPlan> PlanFor(const Problem& problem) const {
+    thread_local struct {
+      const CudnnAlgorithm* algorithm = nullptr;
+      Problem problem;
+      std::weak_ptr<const ExecutionPlan> plan;
+    } last;
+    auto plan = last.algorithm == this && last.problem == problem ? last.plan.lock() : nullptr;
+    if (!plan) last = {this, problem, plan = engines_.PlanFor(problem, choice_, name())};
+    return plan;
+  }
+
+  CudnnEngines& engines_;
   EngineChoice choice_;
-};
-
-class NaiveAlgorithm : public GpuAlgorithm {
- public:
-  using GpuAlgorithm::GpuAlgorithm;
-
-  std::string Refusal(const Problem& problem, const Resources&) const override {
-    return problem.type == DType::kI32 ? "there is no int32 convolution for GPUs" : "";
-  }
-  double Cost(const Problem&, const Resources&) const override { return 100; }
-  void Run(const Problem& problem, const Resources&, const Operands& operands, void*,
-           Device&) const override {
-    gpu_.Launch(stream_, ArgumentsOfConvolution(problem, operands));
-  }
 };
 
 }  // namespace
 
-std::shared_ptr<const Algorithm> CublasGemm(Gpu& gpu, CUstream stream) {
-  Algorithm::Traits traits{"cublas"};
-  traits.matrix_product = true;
-  traits.fuses_epilogue = false;
-  return std::make_shared<CublasAlgorithm>(traits, gpu, stream);
+Catalog::Catalog(const DeviceDescription& device, CudnnEngines& engines)
+    : engines_(engines),
+      before_cudnn_(DepthwiseAlgorithms(device)),
+      after_cudnn_(ImplicitGemmAlgorithms(device)) {
+  Algorithm::Traits cublas{"cublas"};
+  cublas.matrix_product = true;
+  cublas.fuses_epilogue = false;
+  before_cudnn_.push_back(std::make_shared<CublasAlgorithm>(cublas));
+  after_cudnn_.push_back(NaiveAlgorithm());
+  for (const AlgorithmList& list : {before_cudnn_, after_cudnn_}) {
+    for (const auto& algorithm : list) by_name_[algorithm->name()] = algorithm;
+  }
 }
 
-std::shared_ptr<const Algorithm> CudnnEngine(Gpu& gpu, CUstream stream,
-                                             const EngineChoice& choice) {
-  return std::make_shared<CudnnAlgorithm>(gpu, stream, choice);
+AlgorithmList Catalog::Algorithms(const Problem& problem, const Resources& resources) {
+  AlgorithmList algorithms = before_cudnn_;
+  for (const EngineChoice& choice : engines_.Choices(problem, resources))
+    algorithms.push_back(Find(choice.traits().name));
+  algorithms.insert(algorithms.end(), after_cudnn_.begin(), after_cudnn_.end());
+  return algorithms;
 }
 
-std::shared_ptr<const Algorithm> Naive(Gpu& gpu, CUstream stream) {
-  Algorithm::Traits traits{"naive"};
-  traits.any_type = true;
-  return std::make_shared<NaiveAlgorithm>(traits, gpu, stream);
+std::shared_ptr<const Algorithm> Catalog::Find(const std::string& name) {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  if (const auto found = by_name_.find(name); found != by_name_.end()) return found->second;
+  const auto choice = EngineChoice::FromName(name);
+  if (!choice) return nullptr;
+  return by_name_[name] = std::make_shared<CudnnAlgorithm>(engines_, *choice);
 }
 
 }  // namespace convxla::cuda

@@ -1,17 +1,31 @@
-// The GPU algorithms. Each is bound to a GPU and a stream.
 #ifndef OPS_CUDA_ALGORITHMS_H_
 #define OPS_CUDA_ALGORITHMS_H_
 
 #include <memory>
+#include <mutex>
+#include <unordered_map>
 
-#include "ops/cuda/gpu.h"
+#include "ops/cuda/cudnn_engines.h"
+#include "ops/cuda/own/algorithms.h"
 
 namespace convxla::cuda {
 
-std::shared_ptr<const Algorithm> CublasGemm(Gpu& gpu, CUstream stream);
-std::shared_ptr<const Algorithm> CudnnEngine(Gpu& gpu, CUstream stream, const EngineChoice& choice);
-// The definition itself, for when nothing else applies or there is no scratch.
-std::shared_ptr<const Algorithm> Naive(Gpu& gpu, CUstream stream);
+// A GPU's algorithms: cuBLAS, cuDNN's engines and our own. They run on a Device that is also a
+// GpuStream. Any thread may call it.
+class Catalog {
+ public:
+  Catalog(const DeviceDescription& device, CudnnEngines& engines);
+
+  // As Device has them. The first that applies is the choice when nothing is timed.
+  AlgorithmList Algorithms(const Problem& problem, const Resources& resources);
+  std::shared_ptr<const Algorithm> Find(const std::string& name);
+
+ private:
+  CudnnEngines& engines_;
+  AlgorithmList before_cudnn_, after_cudnn_;
+  std::mutex mutex_;
+  std::unordered_map<std::string, std::shared_ptr<const Algorithm>> by_name_;
+};
 
 }  // namespace convxla::cuda
 

@@ -1,8 +1,8 @@
 #include "ops/cuda/cuda_device.h"
 
 #include "ops/core/json.h"
-#include "ops/cuda/algorithms.h"
-#include "ops/cuda/kernel_arguments.h"
+#include "ops/cuda/gpu.h"
+#include "ops/cuda/own/passes.h"
 
 namespace convxla::cuda {
 namespace {
@@ -39,27 +39,19 @@ class ContextScope {
   }
 };
 
-class CudaDevice : public Device {
+class CudaDevice : ContextScope, public Device, public GpuStream {
  public:
   CudaDevice(CUstream stream, Allocator allocator)
-      : scope_(stream), gpu_(Gpu::Current()), stream_(stream), allocator_(std::move(allocator)) {}
+      : ContextScope(stream), GpuStream(stream), allocator_(std::move(allocator)) {}
 
   const DeviceDescription& description() const override { return gpu_.description(); }
 
-  std::vector<std::shared_ptr<const Algorithm>> Algorithms(const Problem& problem,
-                                                           const Resources& resources) override {
-    std::vector<std::shared_ptr<const Algorithm>> algorithms = {CublasGemm(gpu_, stream_)};
-    for (const EngineChoice& choice : gpu_.engines().Choices(problem, resources))
-      algorithms.push_back(CudnnEngine(gpu_, stream_, choice));
-    algorithms.push_back(Naive(gpu_, stream_));
-    return algorithms;
+  AlgorithmList Algorithms(const Problem& problem, const Resources& resources) override {
+    return gpu_.catalog().Algorithms(problem, resources);
   }
   std::vector<std::string> DefaultAlgorithms() const override { return {"naive"}; }
   std::shared_ptr<const Algorithm> Find(const std::string& name) override {
-    if (name == "cublas") return CublasGemm(gpu_, stream_);
-    if (name == "naive") return Naive(gpu_, stream_);
-    const auto choice = EngineChoice::FromName(name);
-    return choice ? CudnnEngine(gpu_, stream_, *choice) : nullptr;
+    return gpu_.catalog().Find(name);
   }
 
   void Fill(void* data, int64_t bytes, uint8_t value) override {
@@ -67,26 +59,20 @@ class CudaDevice : public Device {
       Check(driver_.cuMemsetD8Async(Address(data), value, bytes, stream_), "cuMemsetD8Async");
   }
   void RunCopy(const Copy& copy, const void* from, void* to) override {
-    gpu_.Launch(stream_, ArgumentsOfCopy(copy, from, to));
+    LaunchCopy(*this, copy, from, to);
   }
   void RunEpilogue(const Problem& problem, const void* sums, DType sums_type,
                    const Operands& operands) override {
-    gpu_.Launch(stream_, ArgumentsOfEpilogue(problem, sums, sums_type, operands));
+    LaunchEpilogue(*this, problem, sums, sums_type, operands);
   }
 
   Memory Allocate(int64_t bytes) override {
     if (allocator_) return allocator_(bytes);
-    // Without this, the driver's pool gives its memory back at every synchronisation.
-    CUmemoryPool pool;
-    cuuint64_t kept = 1ull << 30;
-    Check(driver_.cuDeviceGetDefaultMemPool(&pool, description().ordinal),
-          "cuDeviceGetDefaultMemPool");
-    Check(driver_.cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept),
-          "cuMemPoolSetAttribute");
     CUdeviceptr address;
-    const CUresult status = driver_.cuMemAllocAsync(&address, bytes, stream_);
+    const CUresult status =
+        driver_.cuMemAllocFromPoolAsync(&address, bytes, gpu_.MemoryPool(), stream_);
     if (status == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
-    Check(status, "cuMemAllocAsync");
+    Check(status, "cuMemAllocFromPoolAsync");
     return Memory(reinterpret_cast<void*>(address), [stream = stream_](void* data) {
       GetDriver().cuMemFreeAsync(Address(data), stream);
     });
@@ -104,7 +90,16 @@ class CudaDevice : public Device {
   }
   uint64_t Checksum(const void* data, int64_t bytes) override { return Scan(data, bytes, 0, 0); }
 
+  // The first run may load kernels, so it only sizes the measurement.
   double Time(const std::function<void()>& work) override {
+    if (TimeRuns(work, 1) > 1e-3) {
+      if (const double seconds = TimeRuns(work, 1); seconds > 1e-3) return seconds;
+    }
+    return std::min(TimeRuns(work, 4), TimeRuns(work, 4));
+  }
+
+ private:
+  double TimeRuns(const std::function<void()>& work, int runs) {
     const auto new_event = [&] {
       CUevent event;
       Check(driver_.cuEventCreate(&event, CU_EVENT_DEFAULT), "cuEventCreate");
@@ -113,32 +108,29 @@ class CudaDevice : public Device {
     const auto start = new_event(), stop = new_event();
     // Waiting for the whole context would break another thread's graph capture.
     Check(driver_.cuStreamSynchronize(stream_), "waiting for the GPU to go idle");
+    // The host queues the runs while the GPU waits, so that its own pace is not what is timed.
+    constexpr long long kCyclesToQueueARun = 150'000;
+    LaunchDelay(*this, runs * kCyclesToQueueARun);
     Check(driver_.cuEventRecord(start.get(), stream_), "cuEventRecord");
-    work();
+    for (int i = 0; i < runs; ++i) work();
     Check(driver_.cuEventRecord(stop.get(), stream_), "cuEventRecord");
     Check(driver_.cuEventSynchronize(stop.get()), "running a candidate");
     float milliseconds = 0;
     Check(driver_.cuEventElapsedTime(&milliseconds, start.get(), stop.get()), "cuEventElapsedTime");
-    return milliseconds / 1e3;
+    return milliseconds / 1e3 / runs;
   }
 
- private:
   uint64_t Scan(const void* data, int64_t count, int width, uint8_t value) {
     unsigned long long total;
     if (!total_ && !(total_ = Allocate(sizeof total)))
       Fail(ErrorCode::kResourceExhausted, "the GPU is out of memory");
     Fill(total_.get(), sizeof total, 0);
-    gpu_.Launch(stream_, kernels::ScanArguments{count, static_cast<const unsigned char*>(data),
-                                                static_cast<unsigned long long*>(total_.get()),
-                                                width, value});
+    LaunchScan(*this, data, count, width, value, total_.get());
     Download(&total, total_.get(), sizeof total);
     return total;
   }
 
-  ContextScope scope_;
   const Driver& driver_ = GetDriver();
-  Gpu& gpu_;
-  CUstream stream_;
   Allocator allocator_;
   Memory total_;
 };

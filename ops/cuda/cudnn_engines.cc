@@ -39,6 +39,19 @@ bool ReadNotes(const Descriptor& engine, EngineChoice& choice) {
   return true;
 }
 
+bool HasAsymmetricPadding(const Problem& problem) {
+  return std::any_of(problem.axes.begin(), problem.axes.end(),
+                     [](auto& axis) { return axis.pad_low != axis.pad_high; });
+}
+
+// Why no engine may take the problem in this form, or "".
+std::string FormRefusal(const Problem& inner, const Resources& resources,
+                        const EngineChoice& form) {
+  // Unfused, the scales are applied by our own epilogue.
+  return GraphRefusal(
+      inner, {resources.threads, resources.tensor_cores, resources.scaled && !form.unfused});
+}
+
 }  // namespace
 
 Algorithm::Traits EngineChoice::traits() const {
@@ -73,9 +86,13 @@ std::string ChoiceRefusal(const Problem& inner, const Resources& resources,
                           const EngineChoice& choice) {
   if (choice.tensor_cores && inner.type == DType::kF32 && !resources.tensor_cores)
     return "uses TF32, which is off";
-  // Unfused, the scales are applied by our own epilogue.
-  return GraphRefusal(
-      inner, {resources.threads, resources.tensor_cores, resources.scaled && !choice.unfused});
+  // cuDNN's older engines accept both of these and then, as of 9.19, give wrong results: they pad
+  // both sides alike, or write floats. Untimed choices are not checked, so they must not be
+  // offered.
+  const bool modern = choice.tensor_cores && !choice.transform;
+  if (!modern && HasAsymmetricPadding(inner)) return "is not trusted with asymmetric padding";
+  if (!modern && inner.output().type == DType::kI32) return "is not trusted with an int32 result";
+  return FormRefusal(inner, resources, choice);
 }
 
 std::vector<EngineChoice> CudnnEngines::Suggestions(const Problem& inner, EngineChoice form,
@@ -120,7 +137,7 @@ std::vector<EngineChoice> CudnnEngines::Suggestions(const Problem& inner, Engine
 void CudnnEngines::AddChoices(const Problem& problem, const Resources& resources, EngineChoice form,
                               size_t count, std::vector<EngineChoice>& choices) {
   const Problem inner = *Lower(problem, form.traits(), device_);
-  if (!ChoiceRefusal(inner, resources, form).empty()) return;
+  if (!FormRefusal(inner, resources, form).empty()) return;
   // Beyond the first few, one is still wanted of each sort that settings or the picker may need.
   size_t taken = 0;
   bool has_plain = false, has_sober = false;
@@ -151,15 +168,15 @@ std::vector<EngineChoice> CudnnEngines::Choices(const Problem& problem,
   const Layout preferred = PreferredGpuLayout(problem, device_, resources);
   const Layout other =
       preferred == Layout::kChannelsLast ? Layout::kChannelsFirst : Layout::kChannelsLast;
-  const bool asymmetric = std::any_of(problem.axes.begin(), problem.axes.end(),
-                                      [](auto& axis) { return axis.pad_low != axis.pad_high; });
+  const bool asymmetric = HasAsymmetricPadding(problem);
   std::vector<EngineChoice> choices;
   for (const Layout layout : {preferred, other}) {
     for (const bool unfused : {false, true}) {
       for (const bool symmetric : {false, true}) {
         if ((unfused && problem.kind != Kind::kFused) || (symmetric && !asymmetric)) continue;
-        const bool likely = !symmetric && (layout == preferred || layout == problem.layout);
-        AddChoices(problem, resources, {layout, unfused, symmetric}, likely ? 8 : 2, choices);
+        const bool likely = layout == preferred || layout == problem.layout;
+        const size_t count = !likely ? 2 : symmetric || unfused ? 6 : 16;
+        AddChoices(problem, resources, {layout, unfused, symmetric}, count, choices);
       }
     }
   }
@@ -196,8 +213,9 @@ ExecutionPlan CudnnEngines::Build(const Problem& inner, const EngineChoice& choi
 }
 
 std::shared_ptr<const ExecutionPlan> CudnnEngines::PlanFor(const Problem& inner,
-                                                           const EngineChoice& choice) {
-  const std::string key = Concat(ToString(inner), " ", choice.traits().name);
+                                                           const EngineChoice& choice,
+                                                           const std::string& name) {
+  const std::string key = Concat(ToString(inner), " ", name);
   std::shared_ptr<const ExecutionPlan> plan;
   {
     const std::lock_guard<std::mutex> lock(plans_mutex_);

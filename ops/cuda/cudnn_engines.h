@@ -47,7 +47,11 @@ class CudnnEngines {
   // The most promising first: the preferred layout, and cuDNN's own order within each form.
   std::vector<EngineChoice> Choices(const Problem& problem, const Resources& resources);
   // `inner` is the problem as Lower() gives it for the choice. Plans are kept, up to a limit.
-  std::shared_ptr<const ExecutionPlan> PlanFor(const Problem& inner, const EngineChoice& choice);
+  std::shared_ptr<const ExecutionPlan> PlanFor(const Problem& inner, const EngineChoice& choice) {
+    return PlanFor(inner, choice, choice.traits().name);
+  }
+  std::shared_ptr<const ExecutionPlan> PlanFor(const Problem& inner, const EngineChoice& choice,
+                                               const std::string& name);
 
  private:
   std::vector<EngineChoice> Suggestions(const Problem& inner, EngineChoice form,

@@ -167,6 +167,9 @@ class GraphBuilder {
 
 std::string GraphRefusal(const Problem& problem, const Resources& resources) {
   if (problem.type == DType::kI32) return "cuDNN has no int32 convolution";
+  // As of 9.19 it has engines that accept this and give wrong results.
+  if (problem.type == DType::kI8 && problem.layout != Layout::kChannelsLast)
+    return "cuDNN is trusted with int8 only in NHWC";
   const Epilogue& epilogue = problem.epilogue;
   const bool bare = !epilogue.channel_scale && !epilogue.bias && !epilogue.side_input &&
                     epilogue.activation == Activation::kNone;

@@ -1,6 +1,5 @@
 #include "ops/cuda/gpu.h"
 
-#include "ops/core/arithmetic.h"
 #include "ops/core/error.h"
 #include "ops/core/version.h"
 #include "ops/cuda/kernel_compiler.h"
@@ -25,15 +24,21 @@ cudnnHandle_t NewCudnnHandle() {
 DeviceDescription Describe(CUdevice device) {
   const Driver& driver = GetDriver();
   char name[256] = "";
-  int major = 0, minor = 0;
   Check(driver.cuDeviceGetName(name, sizeof name, device), "cuDeviceGetName");
-  Check(driver.cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device),
-        "cuDeviceGetAttribute");
-  Check(driver.cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device),
-        "cuDeviceGetAttribute");
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    Check(driver.cuDeviceGetAttribute(&value, which, device), "cuDeviceGetAttribute");
+    return value;
+  };
+  const int major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
+            minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
   return {Concat(name, " sm_", major, minor),
-          Concat(kEngineVersion, ", cuDNN ", CudnnVersion(), ", cuBLAS ", CublasVersion()), true,
-          device, 10 * major + minor};
+          Concat(kEngineVersion, ", cuDNN ", CudnnVersion(), ", cuBLAS ", CublasVersion()),
+          true,
+          device,
+          10 * major + minor,
+          attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+          attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
 }
 
 Gpu& Gpu::Current() {
@@ -49,17 +54,8 @@ Gpu& Gpu::Current() {
 
 Gpu::Gpu()
     : description_(Describe(CurrentDevice())),
-      engines_(description_, NewCudnnHandle(), planning_mutex_) {
-  const Driver& driver = GetDriver();
-  CUmodule module;
-  Check(driver.cuModuleLoadData(&module, CompileKernels(description_.compute_capability).data()),
-        "loading the kernels");
-  for (const auto& [kernel, name] :
-       {std::pair(&copy_, "convxla_copy"), std::pair(&epilogue_, "convxla_epilogue"),
-        std::pair(&convolution_, "convxla_convolution"), std::pair(&scan_, "convxla_scan")}) {
-    Check(driver.cuModuleGetFunction(kernel, module, name), name);
-  }
-}
+      engines_(description_, NewCudnnHandle(), planning_mutex_),
+      catalog_(description_, engines_) {}
 
 const Gpu::Handles& Gpu::HandlesOf(CUstream stream) {
   if (const auto found = handles_.find(stream); found != handles_.end()) return found->second;
@@ -73,13 +69,46 @@ const Gpu::Handles& Gpu::HandlesOf(CUstream stream) {
   return handles_[stream] = handles;
 }
 
-void Gpu::Launch(CUstream stream, CUfunction kernel, int64_t count, const void* arguments) const {
-  constexpr int64_t kThreads = 256, kMostBlocks = 8192;
-  if (count == 0) return;
-  void* parameters[] = {const_cast<void*>(arguments)};
-  Check(GetDriver().cuLaunchKernel(kernel, std::min(CeilDiv(count, kThreads), kMostBlocks), 1, 1,
-                                   kThreads, 1, 1, 0, stream, parameters, nullptr),
+CUfunction Gpu::Kernel(const KernelCall& call) {
+  std::unique_lock<std::mutex> lock(kernels_mutex_);
+  if (const auto found = kernels_.find(call.kernel); found != kernels_.end()) return found->second;
+  // Other launches go on meanwhile. If two threads compile one kernel, the first to finish counts.
+  lock.unlock();
+  const std::string image =
+      CompileKernel(call.kernel, call.threads, description_.compute_capability);
+  lock.lock();
+  if (const auto found = kernels_.find(call.kernel); found != kernels_.end()) return found->second;
+  const Driver& driver = GetDriver();
+  CUmodule module;
+  CUfunction kernel;
+  Check(driver.cuModuleLoadData(&module, image.data()), "loading a kernel");
+  Check(driver.cuModuleGetFunction(&kernel, module, EntryName(call.kernel).c_str()),
+        "finding a kernel");
+  Check(driver.cuFuncSetAttribute(kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                  call.shared_bytes),
+        "reserving shared memory");
+  return kernels_[call.kernel] = kernel;
+}
+
+void Gpu::Launch(CUstream stream, const KernelCall& call) {
+  void* parameters[] = {const_cast<void*>(call.arguments)};
+  Check(GetDriver().cuLaunchKernel(Kernel(call), call.blocks[0], call.blocks[1], call.blocks[2],
+                                   call.threads, 1, 1, call.shared_bytes, stream, parameters,
+                                   nullptr),
         "launching a kernel");
+}
+
+CUmemoryPool Gpu::MemoryPool() {
+  std::call_once(pool_made_, [&] {
+    CUmemPoolProps properties{CU_MEM_ALLOCATION_TYPE_PINNED};
+    properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, description_.ordinal};
+    Check(GetDriver().cuMemPoolCreate(&pool_, &properties), "cuMemPoolCreate");
+    // Without this, the pool gives its memory back at every synchronisation.
+    cuuint64_t kept = 1ull << 30;
+    Check(GetDriver().cuMemPoolSetAttribute(pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept),
+          "cuMemPoolSetAttribute");
+  });
+  return pool_;
 }
 
 }  // namespace convxla::cuda

@@ -3,9 +3,10 @@
 
 #include <map>
 #include <mutex>
+#include <unordered_map>
 
-#include "ops/cuda/cudnn_engines.h"
-#include "ops/cuda/device_kernels.h"
+#include "ops/cuda/algorithms.h"
+#include "ops/cuda/own/kernel_queue.h"
 
 namespace convxla::cuda {
 
@@ -16,7 +17,7 @@ class Gpu {
   static Gpu& Current();
 
   const DeviceDescription& description() const { return description_; }
-  CudnnEngines& engines() { return engines_; }
+  Catalog& catalog() { return catalog_; }
 
   // A handle is for one thread at a time, and its own workspace for one stream, so each stream has
   // its own. The lock is held only while work is queued.
@@ -27,18 +28,10 @@ class Gpu {
     body(handles.cudnn, handles.cublas);
   }
 
-  void Launch(CUstream stream, const kernels::CopyArguments& arguments) const {
-    Launch(stream, copy_, arguments.count, &arguments);
-  }
-  void Launch(CUstream stream, const kernels::EpilogueArguments& arguments) const {
-    Launch(stream, epilogue_, arguments.count, &arguments);
-  }
-  void Launch(CUstream stream, const kernels::ConvolutionArguments& arguments) const {
-    Launch(stream, convolution_, arguments.count, &arguments);
-  }
-  void Launch(CUstream stream, const kernels::ScanArguments& arguments) const {
-    Launch(stream, scan_, arguments.count, &arguments);
-  }
+  // Compiles the kernel on first use.
+  void Launch(CUstream stream, const KernelCall& call);
+  // For callers that have no allocator.
+  CUmemoryPool MemoryPool();
 
  private:
   struct Handles {
@@ -48,13 +41,33 @@ class Gpu {
 
   Gpu();
   const Handles& HandlesOf(CUstream stream);
-  void Launch(CUstream stream, CUfunction kernel, int64_t count, const void* arguments) const;
+  CUfunction Kernel(const KernelCall& call);
 
   DeviceDescription description_;
-  std::mutex planning_mutex_, launch_mutex_;
+  std::mutex planning_mutex_, launch_mutex_, kernels_mutex_;
   CudnnEngines engines_;  // With a handle of its own, so that a launch never waits for planning.
   std::map<CUstream, Handles> handles_;
-  CUfunction copy_, epilogue_, convolution_, scan_;
+  Catalog catalog_;
+  std::unordered_map<std::string, CUfunction> kernels_;
+  std::once_flag pool_made_;
+  CUmemoryPool pool_ = nullptr;
+};
+
+// A GPU's Device is also one of these.
+class GpuStream : public KernelQueue {
+ public:
+  // On the current context.
+  explicit GpuStream(CUstream stream) : gpu_(Gpu::Current()), stream_(stream) {}
+
+  void Launch(const KernelCall& call) override { gpu_.Launch(stream_, call); }
+  template <class Body>
+  void WithHandles(Body body) {
+    gpu_.WithHandles(stream_, body);
+  }
+
+ protected:
+  Gpu& gpu_;
+  CUstream stream_;
 };
 
 // A GPU as the launcher and tuning files know it.

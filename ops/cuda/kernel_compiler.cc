@@ -1,5 +1,6 @@
 #include "ops/cuda/kernel_compiler.h"
 
+#include <cctype>
 #include <memory>
 #include <vector>
 
@@ -10,7 +11,7 @@ namespace convxla::cuda {
 namespace {
 
 constexpr char kSource[] =
-#include "ops/cuda/device_kernels.inc"
+#include "ops/cuda/kernels/source.inc"
     ;
 
 int NewestArchitectureUpTo(int compute_capability) {
@@ -29,12 +30,25 @@ int NewestArchitectureUpTo(int compute_capability) {
 
 }  // namespace
 
-std::string CompileKernels(int compute_capability) {
+std::string EntryName(const std::string& kernel) {
+  std::string name = "convxla_";
+  for (const unsigned char c : kernel) {
+    if (c != ' ' && c != '>') name += std::isalnum(c) ? c : '_';
+  }
+  return name;
+}
+
+std::string CompileKernel(const std::string& kernel, int threads, int compute_capability) {
   const Nvrtc& nvrtc = GetNvrtc();
   const int architecture = NewestArchitectureUpTo(compute_capability);
   const bool exact = architecture == compute_capability;
+  const std::string source =
+      Concat(kSource, "using namespace convxla::cuda::kernels;\nusing Kernel = ", kernel,
+             ";\nextern \"C\" __global__ void __launch_bounds__(", threads, ") ", EntryName(kernel),
+             "(", architecture >= 70 ? "__grid_constant__ " : "",
+             "const Kernel::Arguments a) { Kernel::Run(a); }\n");
   nvrtcProgram program;
-  Check(nvrtc.nvrtcCreateProgram(&program, kSource, "device_kernels.cu", 0, nullptr, nullptr),
+  Check(nvrtc.nvrtcCreateProgram(&program, source.c_str(), "kernels.cu", 0, nullptr, nullptr),
         "nvrtcCreateProgram");
   const std::shared_ptr<void> owner(nullptr, [&](void*) { nvrtc.nvrtcDestroyProgram(&program); });
   const auto read = [&](auto get_size, auto get) {
@@ -46,9 +60,9 @@ std::string CompileKernels(int compute_capability) {
   };
   const std::string target = Concat(exact ? "-arch=sm_" : "-arch=compute_", architecture);
   // Without fused multiply-adds, the epilogue rounds as it does on the CPU.
-  const char* options[] = {target.c_str(), "-std=c++17", "-fmad=false"};
+  const char* options[] = {target.c_str(), "-std=c++17", "-fmad=false", "-default-device"};
   if (nvrtc.nvrtcCompileProgram(program, std::size(options), options) != NVRTC_SUCCESS) {
-    Fail(ErrorCode::kInternal, "NVRTC could not compile the kernels: ",
+    Fail(ErrorCode::kInternal, "NVRTC could not compile ", kernel, ": ",
          read(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).c_str());
   }
   return exact ? read(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)

@@ -5,9 +5,11 @@
 
 namespace convxla::cuda {
 
-// device_kernels.h as an image for cuModuleLoadData: machine code, or PTX for a GPU that is newer
-// than NVRTC. It needs no GPU.
-std::string CompileKernels(int compute_capability);
+// A module with one kernel, as KernelCall names it: machine code, or PTX if the GPU is newer than
+// NVRTC.
+std::string CompileKernel(const std::string& kernel, int threads, int compute_capability);
+// The kernel's name in that module, which profilers show.
+std::string EntryName(const std::string& kernel);
 
 }  // namespace convxla::cuda
 

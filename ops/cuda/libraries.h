@@ -44,15 +44,16 @@ struct Driver : Library {
   CONVXLA_FUNCTION(cuCtxPopCurrent);
   CONVXLA_FUNCTION(cuStreamGetCtx);
   CONVXLA_FUNCTION(cuStreamSynchronize);
-  CONVXLA_FUNCTION(cuMemAllocAsync);
+  CONVXLA_FUNCTION(cuMemAllocFromPoolAsync);
   CONVXLA_FUNCTION(cuMemFreeAsync);
-  CONVXLA_FUNCTION(cuDeviceGetDefaultMemPool);
+  CONVXLA_FUNCTION(cuMemPoolCreate);
   CONVXLA_FUNCTION(cuMemPoolSetAttribute);
   CONVXLA_FUNCTION(cuMemsetD8Async);
   CONVXLA_FUNCTION(cuMemcpyHtoDAsync);
   CONVXLA_FUNCTION(cuMemcpyDtoHAsync);
   CONVXLA_FUNCTION(cuModuleLoadData);
   CONVXLA_FUNCTION(cuModuleGetFunction);
+  CONVXLA_FUNCTION(cuFuncSetAttribute);
   CONVXLA_FUNCTION(cuLaunchKernel);
   CONVXLA_FUNCTION(cuEventCreate);
   CONVXLA_FUNCTION(cuEventDestroy);

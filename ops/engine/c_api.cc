@@ -43,8 +43,14 @@ std::unique_ptr<Device> MakeDevice(const ConvxlaOptions& options) {
 }
 
 BackendConfig MakeConfig(const ConvxlaOptions& options) {
-  return {options.algorithm ? options.algorithm : "", options.tensor_cores != 0,
-          options.deterministic != 0};
+  BackendConfig config{options.algorithm ? options.algorithm : "", options.tensor_cores != 0,
+                       options.deterministic != 0};
+  if (options.scratch) {
+    Require(options.scratch_bytes >= 0 && reinterpret_cast<uintptr_t>(options.scratch) % 64 == 0,
+            "scratch must be aligned to 64 bytes, and its size may not be negative");
+    config.scratch_limit = options.scratch_bytes;
+  }
+  return config;
 }
 
 std::string Number(int64_t number) { return Concat(number); }
@@ -79,7 +85,7 @@ const char* convxla_describe(const char* problem) {
 const char* convxla_run(const char* text, const ConvxlaOperands* given,
                         const ConvxlaOptions* options) {
   return Answer([&] {
-    const Problem problem = ParseProblem(text);
+    const Problem problem = ParseRecurringProblem(text);
     const Epilogue& epilogue = problem.epilogue;
     Require(problem.is_empty() || (given->input && given->filter && given->output),
             "a tensor is null");
@@ -89,7 +95,7 @@ const char* convxla_run(const char* text, const ConvxlaOperands* given,
     Run(problem,
         {given->input, given->filter, given->output, given->channel_scale, given->bias,
          given->side_input, given->scale, given->side_scale, given->slope},
-        MakeConfig(*options), *MakeDevice(*options));
+        MakeConfig(*options), *MakeDevice(*options), options->scratch);
   });
 }
 

@@ -28,6 +28,9 @@ typedef struct {
   int32_t threads;
   void (*schedule)(void (*task)(void*), void* argument);
   void* stream;  // On GPU.
+  // The device memory that algorithms may use, aligned to 64 bytes. If null, the engine allocates.
+  void* scratch;
+  int64_t scratch_bytes;
 } ConvxlaOptions;
 
 const char* convxla_last_error(void);

@@ -86,10 +86,13 @@ std::optional<Problem> Lower(const Problem& problem, const Algorithm::Traits& tr
     inner->epilogue.out_type = inner->epilogue.side_type = inner->type;
   }
   if (problem.kind == Kind::kFused && !traits.fuses_epilogue) {
-    // int8 has no bare form but the fused one with an int32 result.
+    // int8 has no bare form but the fused one with no steps. Libraries serve a float32 result
+    // better. Only an int32 epilogue could tell it from an int32 one, and only for sums above 2^24.
     if (problem.type != DType::kI8) inner->kind = Kind::kForward;
     inner->epilogue = {};
-    inner->epilogue.out_type = DType::kI32;
+    const bool needs_integers = problem.epilogue.out_type == DType::kI32 &&
+                                problem.taps() * problem.group_in_channels() > 1024;
+    inner->epilogue.out_type = needs_integers ? DType::kI32 : DType::kF32;
   }
   for (Axis& axis : inner->axes) {
     if (traits.asymmetric_padding) break;

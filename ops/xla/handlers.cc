@@ -35,7 +35,7 @@ void* Sized(const ffi::AnyBuffer& buffer, int64_t bytes) {
 }
 
 void Execute(const Call& call, Device& device) {
-  const Problem problem = ParseProblem(Attribute<std::string_view>(call, "problem"));
+  const Problem problem = ParseRecurringProblem(Attribute<std::string_view>(call, "problem"));
   size_t next = 0;
   const auto argument = [&](int64_t bytes) {
     auto buffer = call.arguments.get<ffi::AnyBuffer>(next++);

@@ -44,16 +44,13 @@ extern "C" const char* testing_plan_cudnn(const char* text, int compute_capabili
   });
 }
 
-// Which of the kernels are in the image.
-extern "C" const char* testing_compile_kernels(int compute_capability) {
+// The form of the image.
+extern "C" const char* testing_compile_kernel(const char* kernel, int threads,
+                                              int compute_capability) {
   return Reply([&] {
-    const std::string image = cuda::CompileKernels(compute_capability);
-    std::vector<std::string> found = {image.substr(1, 3) == "ELF" ? "cubin" : "ptx"};
-    for (const char* name :
-         {"convxla_copy", "convxla_epilogue", "convxla_convolution", "convxla_scan"}) {
-      if (image.find(name) != image.npos) found.push_back(name);
-    }
-    return json::Array(found, json::String);
+    const std::string image = cuda::CompileKernel(kernel, threads, compute_capability);
+    Require(image.find(cuda::EntryName(kernel)) != image.npos, "the kernel is not in the image");
+    return json::String(image.substr(1, 3) == "ELF" ? "cubin" : "ptx");
   });
 }
 

@@ -4,29 +4,26 @@
 
 #include "ops/core/problem_text.h"
 #include "ops/cpu/cpu_device.h"
-#include "ops/cuda/kernel_arguments.h"
+#include "ops/cuda/own/algorithms.h"
+#include "ops/cuda/own/passes.h"
 #include "ops/launch/layout.h"
 #include "ops/launch/matrix_product.h"
 #include "ops/launch/plan.h"
+#include "tests/native/emulated_queue.h"
 #include "tests/native/reply.h"
 
 namespace convxla::testing {
 namespace {
 
-template <class Arguments>
-void Launch(const Arguments& arguments) {
-  for (int64_t i = 0; i < arguments.count; ++i) cuda::kernels::Element(arguments, i);
-}
-
-class SimulatedGpu : public cpu::CpuDevice {
+class SimulatedGpu : public cpu::CpuDevice, public EmulatedQueue {
  public:
   SimulatedGpu() : CpuDevice(kNone, {}, nullptr) {}
   void RunCopy(const Copy& copy, const void* from, void* to) override {
-    Launch(cuda::ArgumentsOfCopy(copy, from, to));
+    cuda::LaunchCopy(*this, copy, from, to);
   }
   void RunEpilogue(const Problem& problem, const void* sums, DType type,
                    const Operands& operands) override {
-    Launch(cuda::ArgumentsOfEpilogue(problem, sums, type, operands));
+    cuda::LaunchEpilogue(*this, problem, sums, type, operands);
   }
 
  private:
@@ -57,10 +54,11 @@ class Library : public Algorithm {
   }
   int64_t ScratchBytes(const Problem&, const Resources&) const override { return 0; }
   double Cost(const Problem&, const Resources&) const override { return 1; }
-  void Run(const Problem& problem, const Resources&, const Operands& operands, void*,
-           Device&) const override {
-    traits().matrix_product ? Gemm(GemmArguments(problem, operands), problem.type)
-                            : Launch(cuda::ArgumentsOfConvolution(problem, operands));
+  void Run(const Problem& problem, const Resources& resources, const Operands& operands, void*,
+           Device& device) const override {
+    traits().matrix_product
+        ? Gemm(GemmArguments(problem, operands), problem.type)
+        : cuda::NaiveAlgorithm()->Run(problem, resources, operands, nullptr, device);
   }
 };
 
@@ -100,10 +98,30 @@ extern "C" const char* testing_simulate_gpu(const char* text, int compute_capabi
   });
 }
 
+// Runs one of our own algorithms on a GPU of that many multiprocessors, and names the kernels.
+extern "C" const char* testing_simulate_algorithm(const char* text, const char* name,
+                                                  int multiprocessors, const Operands* operands) {
+  return Reply([&] {
+    const DeviceDescription description{"simulated", "", true, 0, 90, multiprocessors, 227 << 10};
+    for (const auto& list :
+         {cuda::DepthwiseAlgorithms(description), cuda::ImplicitGemmAlgorithms(description)}) {
+      for (const auto& algorithm : list) {
+        if (algorithm->name() != name) continue;
+        const Plan plan = MakePlan(ParseProblem(text), algorithm, description, {1, true}, 1 << 30);
+        Require(plan.refusal.empty(), "refused: ", plan.refusal);
+        SimulatedGpu device;
+        RunPlan(plan, *operands, std::vector<char>(plan.scratch_bytes, 0x7b).data(), device);
+        return json::Array(device.launched(), json::String);
+      }
+    }
+    Fail(ErrorCode::kInvalidArgument, "there is no algorithm ", name);
+  });
+}
+
 extern "C" uint64_t testing_scan(const unsigned char* data, int64_t count, int width, int value) {
   uint64_t total = 0;
-  for (int64_t i = 0; i < count; ++i)
-    total += cuda::kernels::Scan({count, data, nullptr, width, value}, i);
+  EmulatedQueue queue;
+  cuda::LaunchScan(queue, data, count, width, value, &total);
   return total;
 }
 

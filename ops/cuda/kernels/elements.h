@@ -1,16 +1,9 @@
-// The package's own GPU kernels. NVRTC compiles this text at run time, so it includes nothing. Each
-// kernel is a loop around a function of one element, and those also compile for the host.
-#ifndef OPS_CUDA_DEVICE_KERNELS_H_
-#define OPS_CUDA_DEVICE_KERNELS_H_
-
-#ifdef __CUDACC_RTC__
-#define CONVXLA_DEVICE __device__ inline
-#else
-#include <math.h>
+// The general kernels, each a function of one element, for any type, layout and size.
+#ifndef OPS_CUDA_KERNELS_ELEMENTS_H_
+#define OPS_CUDA_KERNELS_ELEMENTS_H_
 
 #include "ops/core/dtype.h"
-#define CONVXLA_DEVICE inline
-#endif
+#include "ops/cuda/kernels/intrinsics.h"
 
 namespace convxla::cuda::kernels {
 
@@ -49,13 +42,6 @@ struct ConvolutionArguments {
   Index stride[3], dilation[3], pad[3];
   int kind, fused;
   EpilogueArguments epilogue;
-};
-
-struct ScanArguments {
-  Index count;
-  const unsigned char* data;
-  unsigned long long* total;
-  int width, value;
 };
 
 #ifdef __CUDACC_RTC__
@@ -135,6 +121,13 @@ CONVXLA_DEVICE void Element(const CopyArguments& a, Index i) {
 }
 
 template <class T>
+CONVXLA_DEVICE T Activate(T x, int activation, T slope) {
+  if (x < 0 && activation != kNone)
+    x = activation == kLeakyRelu ? x * slope : activation == kElu ? static_cast<T>(expm1(x)) : 0;
+  return x > 6 && activation == kRelu6 ? 6 : x;
+}
+
+template <class T>
 CONVXLA_DEVICE void Finish(const EpilogueArguments& a, Index i, T x) {
   const Index channel = a.count >> 32
                             ? i / a.channel_stride % a.channels
@@ -144,12 +137,7 @@ CONVXLA_DEVICE void Finish(const EpilogueArguments& a, Index i, T x) {
        (a.channel_scale ? Load<T>(a.channel_scale, a.vector_type, channel) : 1);
   if (a.side_input) x += static_cast<T>(a.side_scale) * Load<T>(a.side_input, a.side_type, i);
   if (a.bias) x += Load<T>(a.bias, a.vector_type, channel);
-  if (x < 0 && a.activation != kNone) {
-    x = a.activation == kLeakyRelu ? x * static_cast<T>(a.slope)
-        : a.activation == kElu     ? static_cast<T>(expm1(x))
-                                   : 0;
-  }
-  if (x > 6 && a.activation == kRelu6) x = 6;
+  x = Activate(x, a.activation, static_cast<T>(a.slope));
   if (a.out_type == kI8 || a.out_type == kI32) x = a.truncate ? trunc(x) : rint(x);
   Store(a.output, a.out_type, i, x);
 }
@@ -216,34 +204,6 @@ CONVXLA_DEVICE void Element(const ConvolutionArguments& a, Index i) {
   IsWide(a.epilogue) ? Finish(a.epilogue, i, sum) : Finish(a.epilogue, i, static_cast<float>(sum));
 }
 
-// With a width, whether element i is filled with the value. Without, byte i's part of a checksum.
-CONVXLA_DEVICE unsigned long long Scan(const ScanArguments& a, Index i) {
-  if (a.width == 0) return (a.data[i] + 1ull) * ((i * 0x9e3779b97f4a7c15ull >> 7) | 1);
-  for (int byte = 0; byte < a.width; ++byte) {
-    if (a.data[i * a.width + byte] != a.value) return 0;
-  }
-  return 1;
-}
-
-#ifdef __CUDACC_RTC__
-#define CONVXLA_FOR_EACH_ELEMENT                                                         \
-  for (Index i = static_cast<Index>(blockIdx.x) * blockDim.x + threadIdx.x; i < a.count; \
-       i += static_cast<Index>(gridDim.x) * blockDim.x)
-
-extern "C" __global__ void convxla_copy(CopyArguments a) { CONVXLA_FOR_EACH_ELEMENT Element(a, i); }
-extern "C" __global__ void convxla_epilogue(EpilogueArguments a) {
-  CONVXLA_FOR_EACH_ELEMENT Element(a, i);
-}
-extern "C" __global__ void convxla_convolution(ConvolutionArguments a) {
-  CONVXLA_FOR_EACH_ELEMENT Element(a, i);
-}
-extern "C" __global__ void convxla_scan(ScanArguments a) {
-  unsigned long long sum = 0;
-  CONVXLA_FOR_EACH_ELEMENT sum += Scan(a, i);
-  if (sum) atomicAdd(a.total, sum);
-}
-#endif
-
 }  // namespace convxla::cuda::kernels
 
-#endif  // OPS_CUDA_DEVICE_KERNELS_H_
+#endif  // OPS_CUDA_KERNELS_ELEMENTS_H_

@@ -1,0 +1,1 @@
+"""The parts of gpu_check.py. None imports TensorFlow."""
