@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from calls import finish, run_python, start_python
+from calls import finish, run_python, start_python, traced
 from reference import Case, assert_close, relative_error
 
 import tf_convxla
@@ -46,7 +46,9 @@ def network(module, size=(11, 10), seed=1, **options):
 @pytest.mark.parametrize(("name", "arguments", "keywords"), STOCK_ARGUMENTS)
 def test_layers_take_the_stock_arguments_and_weights(name, arguments, keywords, layout):
     stock = getattr(keras.layers, name)(*arguments, bias_initializer="normal", **keywords)
-    expected = stock(X).numpy()
+    stock.build(X.shape)
+    # Without oneDNN, only XLA has a dilated transpose for CPUs.
+    expected = traced(stock, jit_compile=True)(X).numpy()
     x = X
     if layout == "channels_first":
         x, expected = np.moveaxis(X, -1, 1), np.moveaxis(expected, -1, 1)

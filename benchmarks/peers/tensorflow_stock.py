@@ -1,8 +1,9 @@
-"""Stock TensorFlow in graph mode. TF_ENABLE_ONEDNN_OPTS chooses between its two sets of kernels."""
+"""Stock TensorFlow. TF_ENABLE_ONEDNN_OPTS chooses between its two sets of kernels."""
 
 from __future__ import annotations
 
 import functools
+import timeit
 from typing import Any
 
 import keras
@@ -11,6 +12,15 @@ import tensorflow as tf
 
 from benchmarks.cases import Case
 from benchmarks.peers import Prepared
+
+
+def _quicker(graph: Any, eager: Any) -> Any:
+    """Calling a tf.function can take as long as a small layer, and the other peers pay no such cost."""
+    graph()
+    if timeit.timeit(graph, number=1) > 0.03:
+        return graph
+    rounds = [[timeit.timeit(call, number=1) for call in (graph, eager)] for _ in range(5)]
+    return (graph, eager)[np.argmin(np.min(rounds, axis=0))]
 
 
 def prepare(module: Any, case: Case, x: Any, w: Any, y: Any, jit_compile: bool = False) -> Prepared:
@@ -42,9 +52,10 @@ def prepare(module: Any, case: Case, x: Any, w: Any, y: Any, jit_compile: bool =
     concrete = tf.function(run, jit_compile=jit_compile, autograph=False).get_concrete_function(
         *tensors
     )
-    return functools.partial(concrete, *tensors), lambda result: result.numpy().reshape(
-        result_shape
-    )
+    call = functools.partial(concrete, *tensors)
+    if not jit_compile:
+        call = _quicker(call, functools.partial(run, *tensors))
+    return call, lambda result: result.numpy().reshape(result_shape)
 
 
 layer = functools.partial(prepare, tf.compat.v1.nn)

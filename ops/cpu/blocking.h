@@ -43,7 +43,8 @@ inline Split Panels(int64_t channels, const ProductKernels& kernels) {
 }
 
 inline TileKernel TileFor(const ProductKernels& kernels, int64_t rows, int64_t columns) {
-  return kernels.tile[rows - 1][CeilDiv(columns, kernels.lanes) - 1];
+  // Lanes are a power of two, and a division would show in a short tile's time.
+  return kernels.tile[rows - 1][(columns - 1) >> __builtin_ctz(kernels.lanes)];
 }
 
 // Cost models count vector operations. Processors do about 64 bytes of them in a cycle, or two

@@ -26,18 +26,20 @@ class DepthwiseJob {
         filter_pitch_(SpreadPitch(vectors_ * floats_.lanes)),
         columns_(Split::Even(c.axes[2].output, kMaxColumns, 8)) {
     const CorrelationAxis& width = c.axes[2];
-    const bool grouped = c.in_channels > 1 || c.out_channels > 1;
+    const Grouping grouping = vector_groups_ == floats_.lanes ? Grouping::kDepthwise
+                              : vector_groups_ > 1            ? Grouping::kSmallGroups
+                                                              : Grouping::kOneGroup;
     if (width.dilation == 1 && width.taps <= 7 && width.stride <= 2) {
-      kernels_ = ActiveKernels().depthwise(problem.type, grouped, width.taps, width.stride);
+      kernels_ = ActiveKernels().depthwise(problem.type, grouping, width.taps, width.stride);
     }
     slides_ = kernels_.forward != nullptr;
-    if (!slides_) kernels_ = ActiveKernels().depthwise(problem.type, grouped, 1, 1);
+    if (!slides_) kernels_ = ActiveKernels().depthwise(problem.type, grouping, 1, 1);
     row_taps_ = slides_ ? width.taps : 1;
 
     const int64_t pieces = c.planes() * c.axes[1].output * columns_.count();
-    tasks_ = Split::Into(
-        pieces,
-        gradient_ ? ReductionParts(pieces * CeilDiv(columns_.block, 8), 1, workers) : 8 * workers);
+    tasks_ = Split::Into(pieces, gradient_ ? ReductionParts(pieces * CeilDiv(columns_.block, 8), 1,
+                                                            workers, c.pixels() / 384)
+                                           : 8 * workers);
     filter_floats_ = c.taps() * c.in_channels * filter_pitch_;
     table_entries_ = c.taps() / row_taps_ * Span(columns_.block);
     filter_at_ = scratch_.Add(gradient_ ? tasks_.count() : 1, filter_floats_, sizeof(float));

@@ -35,12 +35,13 @@ DirectFilterJob::DirectFilterJob(const Problem& problem, const Correlation& c, i
   const int64_t pitch = channels_.block % 32 ? channels_.block : SpreadPitch(channels_.block);
   patch_ = Patch(c, blocks_[0], pitch, false);
   const int64_t tasks = c.groups * channels_.count() * panel_runs_.count();
-  parts_ = Split::Into(blocks_.count(), ReductionParts(blocks_.count(), tasks, workers));
+  parts_ = Split::Into(blocks_.count(),
+                       ReductionParts(blocks_.count(), tasks, workers, c.pixels() / 768));
 
   ScratchLayout local;
   patch_at_ = local.Add(patch_.elements(), bytes);
   panels_at_ = local.Add(blocks_[0].pixels(), columns, bytes);
-  segments_at_ = local.Add(blocks_[0].pixels(), sizeof(int64_t));
+  segments_at_ = local.Add(blocks_[0].pixels() + c_.taps() + 1, sizeof(int64_t));
   local_bytes_ = local.bytes();
   sums_at_ = scratch_.Add(parts_.count() - sums_in_result_, c.groups, c.taps(), c.in_channels,
                           sums_step_, bytes);
@@ -69,6 +70,8 @@ void DirectFilterJob::RunTask(const Call& call, int64_t task, char* local) const
   const int64_t bytes = kernels_.element_bytes;
   char* const sums = Sums(call, part, group);
   int64_t* const segments = At<int64_t>(local, segments_at_);
+  int64_t* const taps = segments + blocks_[0].pixels();
+  for (int64_t tap = 0; tap <= c_.taps(); ++tap) taps[tap] = patch_.TapOffset(tap) * bytes;
   // With all the channels in one block, a tile's rows may run on from one tap into the next.
   const int64_t row_span = channels_.count() == 1 ? c_.taps() * channels.size : channels.size;
 
@@ -114,9 +117,9 @@ void DirectFilterJob::RunTask(const Call& call, int64_t task, char* local) const
     for (int64_t i = 0; i < run.size; ++i) {
       const Range columns = panels_[run.begin + i];
       tile.b = panel(i);
-      const char* tap_origin = patch + patch_.TapOffset(0);
+      const char* tap_origin = patch;
       for (int64_t tap = 0, channel = 0, done = 0; tap < c_.taps();) {
-        const int64_t rows = std::min<int64_t>(kTileRows, row_span - done % row_span);
+        const int64_t rows = std::min<int64_t>(kTileRows, row_span - done);
         tile.sums = sums + ((tap * c_.in_channels + channels.begin + channel) * sums_step_ +
                             columns.begin) *
                                bytes;
@@ -124,11 +127,11 @@ void DirectFilterJob::RunTask(const Call& call, int64_t task, char* local) const
           tile.a[r] = tap_origin + channel * bytes;
           if (++channel < channels.size) continue;
           channel = 0;
-          tap_origin = patch + patch_.TapOffset(++tap) * bytes;
+          tap_origin = patch + taps[++tap];
         }
         ahead.Step();
         TileFor(kernels_, rows, columns.size)(tile);
-        done += rows;
+        done = done + rows == row_span ? 0 : done + rows;
       }
     }
   }

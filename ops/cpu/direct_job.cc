@@ -14,7 +14,7 @@ constexpr int64_t kBlockPixels = 384;
 constexpr int64_t kFewPixels = 512;
 constexpr int64_t kMaxSharedFilterBytes = 64 << 20;
 // Tasks for each worker, so that one that falls behind holds nobody up for long.
-constexpr int kTasksPerWorker = 4;
+constexpr int kTasksPerWorker = 6;
 
 }  // namespace
 
@@ -173,27 +173,32 @@ void DirectJob::RunTask(const Call& call, int64_t task, char* local) const {
     const int64_t steps = tile.segment_count * tile.length;
     tile.prefetch_step = std::min<int64_t>(CeilDiv(tile_bytes, steps * run.size), 64);
 
+    const int64_t fetched_bytes = tile_bytes / run.size;
+
+    // A tile may be only a hundred cycles long, so the loops below are kept lean.
+    const bool kernel_stores = last && !narrow_ && call.has_vector_stage();
+    const int64_t sums_bytes = channels_.count() > 1 ? kTileRows * sums_step_ * bytes : 0;
+    const TileKernel dot = narrow_ ? ActiveKernels().dot[c_.out_channels - 1] : nullptr;
+    Destination to = {&call.stage()};
+    tile.destination = kernel_stores ? &to : nullptr;
     char* sums = local + sums_at_;
     for (int64_t pixel = 0; pixel < pixels; pixel += kTileRows) {
       const int64_t rows = std::min<int64_t>(kTileRows, pixels - pixel);
       for (int r = 0; r < kTileRows; ++r)
         tile.a[r] = patch + sources[std::min(pixel + r, pixels - 1)];
-      for (int64_t i = 0; i < run.size; ++i) {
+      to.offsets = targets + pixel;
+      for (int64_t i = 0; i < run.size; ++i, sums += sums_bytes) {
         const Range columns = panels_[run.begin + i];
-        const Destination to = {&call.stage(), targets + pixel,
-                                group * c_.out_channels + columns.begin, columns.size};
-        const bool kernel_stores = last && !narrow_ && call.has_vector_stage();
+        to.channel = group * c_.out_channels + columns.begin;
+        to.channels = columns.size;
         tile.b = filter + i * panel_bytes_;
         tile.sums = sums;
         if (patch_.in_place())
-          tile.prefetch = patch + sources[pixel] + 2 * tile_bytes + i * tile_bytes / run.size;
+          tile.prefetch = patch + sources[pixel] + 2 * tile_bytes + i * fetched_bytes;
         ahead.Step();
-        tile.destination = kernel_stores ? &to : nullptr;
-        (narrow_ ? ActiveKernels().dot[columns.size - 1]
-                 : TileFor(kernels_, rows, columns.size))(tile);
+        (dot ? dot : TileFor(kernels_, rows, columns.size))(tile);
         if (last && !kernel_stores)
           call.Store(sums, sums_step_, rows, to.offsets, {to.channel, to.channels});
-        if (channels_.count() > 1) sums += kTileRows * sums_step_ * bytes;
       }
     }
   }

@@ -21,10 +21,7 @@ class WinogradAlgorithm : public Algorithm {
       int transformed_axes = 0;
       for (const CorrelationAxis& axis : {c.axes[1], c.axes[2]}) {
         if (axis.stride > 1 && axis.dilation > 1) return "takes a stride or a dilation, not both";
-        const int64_t taps = WinogradTiles::ReducedTaps(axis);
-        if (taps >= points_)
-          return Concat("takes filters of at most ", points_ - 1, " times the stride");
-        transformed_axes += taps > 1;
+        transformed_axes += axis.taps > axis.stride;
       }
       if (points_ > 6 && transformed_axes > 1 && problem.type == DType::kF32) {
         return "in two dimensions, 8 points are not accurate enough for float32";

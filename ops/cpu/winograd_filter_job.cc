@@ -28,7 +28,8 @@ WinogradFilterJob::WinogradFilterJob(const Problem&, const Correlation& c, int w
   tile_blocks_ = few_tiles_ ? Split{count, count}
                             : Split::Into(count, RoundUp(CeilDiv(count, kSumLength), workers));
   // The inverse transform magnifies rounding errors, so each addition counts for several.
-  parts_ = Split::Into(tile_blocks_.count(), ReductionParts(16 * tile_blocks_.count(), 1, workers));
+  parts_ = Split::Into(tile_blocks_.count(),
+                       ReductionParts(16 * tile_blocks_.count(), 1, workers, count / 1024));
   point_step_ = SpreadPitch(tile_blocks_.block * pitch_);
   sums_row_step_ = SpreadPitch(tiles_.points() * out_blocks_.block);
   sums_floats_ = in_blocks_.block * sums_row_step_;
@@ -49,7 +50,7 @@ double WinogradFilterJob::cost() const {
                out = CeilDiv(c_.out_channels, kernels_.lanes);
   const double depth = tiles_.depth();
   const double per_tile = depth * std::max(out, 1.5) * 1.15 + (few_tiles_ ? 14 : 8) * (in + out) +
-                          3. * depth / c_.in_channels + 8;
+                          6 * out + 12. * depth / c_.in_channels + 24;
   const double per_weight = few_tiles_ ? 7 : 20. * parts_.count();
   return c_.groups * (tiles_.points() * (tiles_.count() * per_tile + depth * out * per_weight) *
                           CyclesPerVector(kernels_) +

@@ -58,11 +58,11 @@ double WinogradJob::cost() const {
   const double in = 1. * input_point_step_ / kernels_.lanes,
                out = CeilDiv(c_.out_channels, kernels_.lanes);
   const double depth = tiles_.depth(), count = tiles_.count();
-  const double products = depth * std::max(out, 1.5) *
+  const double products = (depth + 8) * std::max(out, 1.5) *
                           (!few_tiles_  ? 1.05
                            : count > 36 ? 1.5
                                         : 1.15);
-  const double per_tile = products + 7 * in + 9 * out + 3. * depth / c_.in_channels + 8;
+  const double per_tile = products + 7 * in + 9 * out + 12. * depth / c_.in_channels + 30;
   const bool spills = tiles_.points() * depth * c_.out_channels * kFloat > CacheBytes();
   const double per_weight = few_tiles_ ? 5. * tile_blocks_.count()
                             : spills   ? 14. + 2 * tile_blocks_.count()

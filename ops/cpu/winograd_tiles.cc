@@ -9,12 +9,27 @@ constexpr int64_t kHalfTemporary = WinogradTiles::kTemporaryFloats / 2;
 
 }  // namespace
 
+int64_t WinogradTiles::ReducedTaps(const CorrelationAxis& axis, int points) {
+  const int64_t whole = CeilDiv(axis.taps, axis.stride);
+  // The work goes as pieces / outputs. More pieces also mean more to transform, so they must pay.
+  constexpr double kMargin = 1.15;
+  int64_t best = whole;
+  double least = whole < points ? 1 / kMargin / (points - whole + 1) : whole;
+  for (int64_t taps = std::min<int64_t>(whole, points) - 1; taps > 1; --taps) {
+    const double work = 1. * CeilDiv(whole, taps) / (points - taps + 1);
+    if (work >= least) continue;
+    least = work;
+    best = taps;
+  }
+  return best;
+}
+
 WinogradTiles::TileAxis::TileAxis(const CorrelationAxis& axis, int wanted_points)
     : axis(axis),
-      taps(ReducedTaps(axis)),
+      taps(ReducedTaps(axis, wanted_points)),
       points(taps > 1 ? wanted_points : 1),
       outputs(points - taps + 1),
-      sources(std::min(axis.stride, axis.taps)),
+      sources(std::min(axis.stride, axis.taps) * CeilDiv(CeilDiv(axis.taps, axis.stride), taps)),
       spacing(axis.stride * axis.dilation),
       transforms(ActiveKernels().winograd(points, taps)) {
   const int64_t length = axis.output / axis.dilation, longer = axis.output % axis.dilation;
@@ -70,7 +85,8 @@ std::vector<PixelBlock> WinogradTiles::PixelsOf(Range tiles) const {
 WinogradTiles::Source WinogradTiles::SourceOf(int64_t stacked) const {
   if (stacked < c_.in_channels) return {};
   const int64_t source = stacked / c_.in_channels, line = source / columns_.sources;
-  return {line / rows_.sources, line % rows_.sources, source % columns_.sources};
+  return {line / rows_.sources, rows_.FirstTap(line % rows_.sources),
+          columns_.FirstTap(source % columns_.sources)};
 }
 
 int64_t WinogradTiles::TapOf(const Source& source, int64_t row, int64_t column) const {
@@ -115,8 +131,8 @@ void WinogradTiles::TransformInput(const Call& call, int64_t group, int64_t tile
   ForEachSource(
       stacked, [&](const Source& source, int64_t channel, int64_t position, int64_t count) {
         const int64_t plane = c_.InputPlaneOffset(at.plane, source.depth_tap);
-        const int64_t top = at.row * height.stride - height.pad + source.row;
-        const int64_t left = at.column * width.stride - width.pad + source.column;
+        const int64_t top = at.row * height.stride - height.pad + source.row * height.dilation;
+        const int64_t left = at.column * width.stride - width.pad + source.column * width.dilation;
         const Range columns = columns_.InputsInside(left);
         const Range rows = plane < 0 || columns.size == 0 ? Range{} : rows_.InputsInside(top);
         const int64_t origin = plane + top * height.input_step + left * width.input_step +

@@ -2,8 +2,9 @@
 //
 // The transforms are for stride 1 and dilation 1 in two dimensions; the rest is reduced to that.
 // A dilated axis interleaves independent tiles. A strided axis sums over the phases of the input,
-// each with every stride-th tap. Those phases and the filter's depth taps are "sources", stacked
-// along the input channels.
+// each with every stride-th tap. A long filter sums over pieces of itself, each on a shifted input.
+// Those phases and pieces and the filter's depth taps are "sources", stacked along the input
+// channels.
 #ifndef OPS_CPU_WINOGRAD_TILES_H_
 #define OPS_CPU_WINOGRAD_TILES_H_
 
@@ -19,9 +20,7 @@ class WinogradTiles {
   static constexpr int64_t kTemporaryFloats = 2 * 64 * kBlock;
 
   // The filter size that an axis has after those reductions.
-  static int64_t ReducedTaps(const CorrelationAxis& axis) {
-    return CeilDiv(axis.taps, axis.stride);
-  }
+  static int64_t ReducedTaps(const CorrelationAxis& axis, int points);
 
   WinogradTiles(const Correlation& c, int points);
 
@@ -64,6 +63,11 @@ class WinogradTiles {
     // Which of a tile's points, the first of them at input position `first`, lie in the input.
     Range InputsInside(int64_t first) const;
     int64_t OutputsInside(int64_t origin) const;
+    int64_t FirstTap(int64_t source) const {
+      return source < axis.stride
+                 ? source
+                 : source % axis.stride + source / axis.stride * axis.stride * taps;
+    }
 
     const CorrelationAxis& axis;
     int64_t taps, points, outputs, sources, spacing, tiles;
@@ -73,7 +77,7 @@ class WinogradTiles {
     int64_t plane, row, column;
   };
   struct Source {
-    int64_t depth_tap, row, column;
+    int64_t depth_tap, row, column;  // Its first tap.
   };
   // A rows by columns array of channel vectors.
   struct Grid {

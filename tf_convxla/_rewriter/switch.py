@@ -54,8 +54,8 @@ def enable(gpu: bool = False) -> None:
     Switching restarts the sequences of seeded random ops, as `tf.random.set_seed` does.
 
     Args:
-        gpu: Whether to take convolutions that would run on a GPU too. That path has not been run
-            on a GPU.
+        gpu: Whether to take convolutions that would run on a GPU too. The TensorFlow
+            kernels for that have not been run on one.
     """
     _switch(True, bool(gpu))
 

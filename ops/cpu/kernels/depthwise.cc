@@ -15,20 +15,21 @@ struct Channels {
 
 // Calls body(weights, window) for each filter row and each input channel of a group. window(i)
 // gives, in every lane, that channel of the lane's group at the block's i-th input pixel.
-template <class T, bool kGrouped, bool kPartial, int kTaps, class Body>
+template <class T, Grouping kGrouping, bool kPartial, int kTaps, class Body>
 HWY_INLINE void ForEachFilterRow(const DepthwiseRow& row, const void* const* pixels,
                                  const Channels& channels, const int32_t* group_starts, Body body) {
   const Floats d;
   const hn::RebindToSigned<Floats> indices;
   float* weights = channels.filter;
   for (int64_t r = 0; r < row.filter_rows; ++r, pixels += row.pixels_pitch) {
-    for (int64_t c = 0; c < (kGrouped ? row.group_in : 1); ++c) {
+    for (int64_t c = 0; c < (kGrouping == Grouping::kDepthwise ? 1 : row.group_in); ++c) {
       const auto lanes = hn::IndicesFromVec(
           d, hn::Add(hn::LoadU(indices, group_starts), hn::Set(indices, static_cast<int32_t>(c))));
       body(weights, [&](int i) __attribute__((always_inline)) {
         const T* pixel = static_cast<const T*>(pixels[i]) + channels.in;
+        if constexpr (kGrouping == Grouping::kOneGroup) return hn::Set(d, pixel[c]);
         const Vector x = LoadAsFloats<kPartial>(d, pixel, channels.in_count);
-        return kGrouped ? hn::TableLookupLanes(x, lanes) : x;
+        return kGrouping == Grouping::kSmallGroups ? hn::TableLookupLanes(x, lanes) : x;
       });
       weights += kTaps * row.filter_pitch;
     }
@@ -52,7 +53,7 @@ HWY_INLINE void Slide(Window window, Pair pair) {
   }
 }
 
-template <class T, bool kGrouped, int kTaps, int kStride>
+template <class T, Grouping kGrouping, int kTaps, int kStride>
 struct Forward {
   static constexpr int kBytes = sizeof(T), kInputs = kStride * kStride;  // For each output.
 
@@ -62,7 +63,7 @@ struct Forward {
     const Floats d;
     Vector sums[kOutputs][1];
     CONVXLA_UNROLL for (int x = 0; x < kOutputs; ++x) sums[x][0] = hn::Zero(d);
-    ForEachFilterRow<T, kGrouped, kPartial, kTaps>(
+    ForEachFilterRow<T, kGrouping, kPartial, kTaps>(
         row, row.pixels + first * kStride, channels, group_starts,
         [&](const float* weights, auto window) __attribute__((always_inline)) {
           Vector taps[kTaps];
@@ -79,7 +80,7 @@ struct Forward {
   }
 };
 
-template <class T, bool kGrouped, int kTaps, int kStride>
+template <class T, Grouping kGrouping, int kTaps, int kStride>
 struct FilterGradient {
   static constexpr int kBytes = sizeof(T), kInputs = kStride * kStride;  // For each output.
 
@@ -93,7 +94,7 @@ struct FilterGradient {
       outputs[x] =
           LoadAsFloats<kPartial>(d, gradient + (first + x) * row.output_stride, channels.out_count);
     }
-    ForEachFilterRow<T, kGrouped, kPartial, kTaps>(
+    ForEachFilterRow<T, kGrouping, kPartial, kTaps>(
         row, row.pixels + first * kStride, channels, group_starts,
         [&](float* weights, auto window) __attribute__((always_inline)) {
           Vector sums[kTaps];
@@ -160,31 +161,37 @@ void RunRow(const DepthwiseRow& row) {
   if (done < row.outputs) RunBlocks<Direction, 1>(row, done, group_starts);
 }
 
-template <class T, bool kGrouped, int kTaps, int kStride>
-constexpr DepthwiseKernels kKernels = {RunRow<Forward<T, kGrouped, kTaps, kStride>>,
-                                       RunRow<FilterGradient<T, kGrouped, kTaps, kStride>>};
+template <class T, Grouping kGrouping, int kTaps, int kStride>
+constexpr DepthwiseKernels kKernels = {RunRow<Forward<T, kGrouping, kTaps, kStride>>,
+                                       RunRow<FilterGradient<T, kGrouping, kTaps, kStride>>};
 
 // The shapes with a sliding window. Any other runs as rows of one tap.
-template <class T, bool kGrouped>
+template <class T, Grouping kGrouping>
 DepthwiseKernels Find(int taps, int stride) {
-  if (taps == 1 && stride == 1) return kKernels<T, kGrouped, 1, 1>;
+  if (taps == 1 && stride == 1) return kKernels<T, kGrouping, 1, 1>;
   if constexpr (!kIsEmulated<T>) {
-    if (taps == 3 && stride == 1) return kKernels<T, kGrouped, 3, 1>;
+    if (taps == 3 && stride == 1) return kKernels<T, kGrouping, 3, 1>;
   }
-  if constexpr (!kGrouped && !kIsEmulated<T>) {
-    if (taps == 3 && stride == 2) return kKernels<T, kGrouped, 3, 2>;
-    if (taps == 5 && stride == 1) return kKernels<T, kGrouped, 5, 1>;
-    if (taps == 7 && stride == 1) return kKernels<T, kGrouped, 7, 1>;
+  if constexpr (kGrouping == Grouping::kDepthwise && !kIsEmulated<T>) {
+    if (taps == 3 && stride == 2) return kKernels<T, kGrouping, 3, 2>;
+    if (taps == 5 && stride == 1) return kKernels<T, kGrouping, 5, 1>;
+    if (taps == 7 && stride == 1) return kKernels<T, kGrouping, 7, 1>;
+  }
+  if constexpr (kGrouping == Grouping::kDepthwise && kIsFloat<T>) {
+    if (taps == 5 && stride == 2) return kKernels<T, kGrouping, 5, 2>;
   }
   return {};
 }
 
 }  // namespace
 
-DepthwiseKernels FindDepthwise(DType type, bool grouped, int taps, int stride) {
+DepthwiseKernels FindDepthwise(DType type, Grouping grouping, int taps, int stride) {
+  if (grouping == Grouping::kOneGroup && type == DType::kF32)
+    return Find<float, Grouping::kOneGroup>(taps, stride);
   return WithFloatType(type, [&](auto stored) {
     using T = decltype(stored);
-    return grouped ? Find<T, true>(taps, stride) : Find<T, false>(taps, stride);
+    return grouping == Grouping::kDepthwise ? Find<T, Grouping::kDepthwise>(taps, stride)
+                                            : Find<T, Grouping::kSmallGroups>(taps, stride);
   });
 }
 

@@ -137,6 +137,9 @@ struct DepthwiseRow {
   const char *next_input, *next_output;
 };
 
+// What shares a vector.
+enum class Grouping { kDepthwise, kSmallGroups, kOneGroup };
+
 struct DepthwiseKernels {
   void (*forward)(const DepthwiseRow& row);
   void (*filter_gradient)(const DepthwiseRow& row);
@@ -152,7 +155,7 @@ struct Kernels {
   // Null if there is no such size.
   const WinogradTransforms* (*winograd)(int points, int taps);
   // Nulls if there is no kernel for that filter width and stride. There is one for (1, 1).
-  DepthwiseKernels (*depthwise)(DType type, bool grouped, int taps, int stride);
+  DepthwiseKernels (*depthwise)(DType type, Grouping grouping, int taps, int stride);
 };
 
 }  // namespace convxla::cpu

@@ -31,7 +31,7 @@ void GatherFloats(const Gather& gather);
 void GatherDoubles(const Gather& gather);
 bool StoreRows(const float* sums, int64_t sums_step, int64_t rows, const Destination& to);
 const WinogradTransforms* FindWinograd(int points, int taps);
-DepthwiseKernels FindDepthwise(DType type, bool grouped, int taps, int stride);
+DepthwiseKernels FindDepthwise(DType type, Grouping grouping, int taps, int stride);
 
 namespace {
 
