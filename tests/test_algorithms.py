@@ -72,6 +72,11 @@ LARGE = [
     Case.square(2, 150, 40, 40, filter=5, groups=40),
     Case.square(2, 17, 48, 48, filter=7, groups=48),
     Case.square(2, 33, 48, 48, stride=2, groups=48),
+    Case.square(2, 31, 20, 20, filter=5, stride=2, groups=20),
+    Case.square(2, 21, 48, 48, groups=6),  # A group fills a vector of 8, and the next one of 16.
+    Case.square(2, 21, 48, 48, groups=3),
+    Case(2, (200,), 24, 40, (23,), (2,), (1,), ((11, 10),)),  # Winograd cuts these into pieces.
+    Case(1, (30, 41), 20, 24, (9, 11), (1, 1), (2, 3), ((8, 7), (15, 15))),
     Case.square(2, 20, 300, 2),
     Case(2, (17, 17), 128, 128, (1, 7), (1, 1), (1, 1), ((0, 0), (3, 3))),
     Case(2, (17, 17), 128, 128, (3, 1), (1, 1), (1, 1), ((1, 1), (0, 0))),
