@@ -83,9 +83,11 @@ def test_cudnn_plans_our_graphs(sm, kind, shape):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_only_tensor_core_engines_get_asymmetric_padding(kind):
+def test_only_tensor_core_engines_get_asymmetric_padding_and_not_in_3d(kind):
     names = plan(f"{kind},f16,{LAYER},stride=2,pad=same", 80)
     assert {"_tc" in name for name in names if "_padded" not in name} == {True}
+    names = plan(f"{kind},f16,n=2,in=6x6x6,c=8,k=8,filter=2,pad=same", 80)
+    assert {"_padded" in name for name in names} == {True}
 
 
 def test_int8_goes_to_cudnn_only_channels_last():

@@ -90,7 +90,9 @@ std::string ChoiceRefusal(const Problem& inner, const Resources& resources,
   // both sides alike, or write floats. Untimed choices are not checked, so they must not be
   // offered.
   const bool modern = choice.tensor_cores && !choice.transform;
-  if (!modern && HasAsymmetricPadding(inner)) return "is not trusted with asymmetric padding";
+  // In three dimensions, a tensor-core engine has been wrong with such padding too.
+  if ((!modern || inner.rank == 3) && HasAsymmetricPadding(inner))
+    return "is not trusted with asymmetric padding";
   if (!modern && inner.output().type == DType::kI32) return "is not trusted with an int32 result";
   return FormRefusal(inner, resources, choice);
 }
