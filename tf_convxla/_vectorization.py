@@ -57,7 +57,8 @@ def _forward(call: Any) -> Any:
 
 @pfor.RegisterPFor("ConvxlaConvBackpropInput")
 def _backprop_input(call: Any) -> Any:
-    geometry, axis = Geometry.of(call), Geometry.of(call).channel_axis
+    geometry = Geometry.of(call)
+    axis = geometry.channel_axis
     sizes = full_input_sizes(
         call.unstacked_input(0), call.op.inputs[1], call.op.inputs[2], geometry
     )
@@ -88,7 +89,8 @@ def _backprop_filter(call: Any) -> Any:
 
 @pfor.RegisterPFor("ConvxlaFusedConv")
 def _fused_forward(call: Any) -> Any:
-    geometry, axis = Geometry.of(call), Geometry.of(call).channel_axis
+    geometry = Geometry.of(call)
+    axis = geometry.channel_axis
     at = _fused.Epilogue.of(call, range(call.num_inputs))  # Input positions in place of tensors.
     images = [i for i in (0, at.side_input) if i is not None]
     parameters = [i for i in (1, at.channel_scale, at.bias) if i is not None]

@@ -8,7 +8,6 @@
 namespace convxla::cpu {
 namespace {
 
-constexpr int64_t kFloat = sizeof(float);
 // The tiles in one running sum: both operands of that many fit in the first-level cache.
 constexpr int64_t kSumLength = 56;
 
@@ -16,11 +15,7 @@ constexpr int64_t kSumLength = 56;
 
 WinogradFilterJob::WinogradFilterJob(const Problem&, const Correlation& c, int workers, int points,
                                      WinogradSchedule schedule)
-    : c_(c),
-      kernels_(ActiveKernels().f32),
-      tiles_(c, points),
-      workers_(workers),
-      few_tiles_(schedule == WinogradSchedule::kFewTiles),
+    : WinogradGroups(c, workers, points, schedule),
       in_blocks_(Split::Even(tiles_.depth(), WinogradTiles::kBlock, 16)),
       out_blocks_(Split::Even(c.out_channels, WinogradTiles::kBlock, 16)),
       pitch_(std::max(in_blocks_.block, out_blocks_.block)) {
@@ -172,13 +167,6 @@ bool WinogradFilterJob::RunFewTiles(const Call& call, int64_t group) const {
     if (!Store(call, group, pair, sums, Local(call, worker, temporary_at_))) finite = false;
   });
   return finite;
-}
-
-bool WinogradFilterJob::Run(const Call& call) const {
-  for (int64_t group = 0; group < c_.groups; ++group) {
-    if (!(few_tiles_ ? RunFewTiles(call, group) : RunManyTiles(call, group))) return false;
-  }
-  return true;
 }
 
 }  // namespace convxla::cpu

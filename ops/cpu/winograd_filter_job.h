@@ -1,9 +1,8 @@
 #ifndef OPS_CPU_WINOGRAD_FILTER_JOB_H_
 #define OPS_CPU_WINOGRAD_FILTER_JOB_H_
 
-#include "ops/cpu/algorithms.h"
 #include "ops/cpu/prefetcher.h"
-#include "ops/cpu/winograd_tiles.h"
+#include "ops/cpu/winograd_groups.h"
 
 namespace convxla::cpu {
 
@@ -12,15 +11,12 @@ namespace convxla::cpu {
 //
 // With many tiles, each task streams its part of them through its cache into sums of its own. With
 // few, all tiles are transformed once, and each task finishes one block of the filter.
-class WinogradFilterJob {
+class WinogradFilterJob final : public WinogradGroups {
  public:
   WinogradFilterJob(const Problem& problem, const Correlation& c, int workers, int points,
                     WinogradSchedule schedule);
 
-  int64_t scratch_bytes() const { return scratch_.bytes(); }
   double cost() const;
-  // False if a result was not finite, in which case others may be wrong.
-  bool Run(const Call& call) const;
 
  private:
   // Transformed tiles are [block of channels][point][slot][channel], with the blocks of the input
@@ -31,24 +27,12 @@ class WinogradFilterJob {
   void Multiply(const float* transformed, int64_t slots, int64_t pair, float* sums, bool accumulate,
                 Prefetcher& ahead) const;
   bool Store(const Call& call, int64_t group, int64_t pair, float* sums, float* temporary) const;
-  bool RunManyTiles(const Call& call, int64_t group) const;
-  bool RunFewTiles(const Call& call, int64_t group) const;
+  bool RunManyTiles(const Call& call, int64_t group) const override;
+  bool RunFewTiles(const Call& call, int64_t group) const override;
   int64_t pairs() const { return in_blocks_.count() * out_blocks_.count(); }
-  float* Local(const Call& call, int worker, int64_t offset) const {
-    return At<float>(call.scratch(), locals_at_ + worker * local_bytes_ + offset);
-  }
 
-  const Correlation& c_;
-  const ProductKernels& kernels_;
-  WinogradTiles tiles_;
-  int workers_;
-  bool few_tiles_;
   Split in_blocks_, out_blocks_, tile_blocks_, parts_;
   int64_t pitch_, point_step_, sums_row_step_, sums_floats_;
-
-  ScratchLayout scratch_;
-  int64_t shared_at_, locals_at_, local_bytes_;
-  int64_t own_at_, temporary_at_;  // In a worker's part.
 };
 
 }  // namespace convxla::cpu

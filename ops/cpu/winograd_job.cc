@@ -7,7 +7,6 @@
 namespace convxla::cpu {
 namespace {
 
-constexpr int64_t kFloat = sizeof(float);
 // Rounding errors grow with the length of a running sum, and the output transform magnifies them.
 constexpr int64_t kMaxSumLength = 128;
 
@@ -15,12 +14,7 @@ constexpr int64_t kMaxSumLength = 128;
 
 WinogradJob::WinogradJob(const Problem&, const Correlation& c, int workers, int points,
                          WinogradSchedule schedule)
-    : c_(c),
-      kernels_(ActiveKernels().f32),
-      tiles_(c, points),
-      workers_(workers),
-      few_tiles_(schedule == WinogradSchedule::kFewTiles),
-      panels_(Panels(c.out_channels, kernels_)) {
+    : WinogradGroups(c, workers, points, schedule), panels_(Panels(c.out_channels, kernels_)) {
   const int64_t depth = tiles_.depth(), count = tiles_.count(), cache = CacheBytes() / kFloat;
   input_point_step_ = RoundUp(depth, kernels_.lanes);
   input_tile_step_ = SpreadPitch(tiles_.points() * input_point_step_);
@@ -188,13 +182,6 @@ bool WinogradJob::RunFewTiles(const Call& call, int64_t group) const {
     if (!StoreOutputs(call, group, tiles, columns, sums, temporary)) finite = false;
   });
   return finite;
-}
-
-bool WinogradJob::Run(const Call& call) const {
-  for (int64_t group = 0; group < c_.groups; ++group) {
-    if (!(few_tiles_ ? RunFewTiles(call, group) : RunManyTiles(call, group))) return false;
-  }
-  return true;
 }
 
 }  // namespace convxla::cpu

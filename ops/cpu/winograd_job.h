@@ -1,9 +1,8 @@
 #ifndef OPS_CPU_WINOGRAD_JOB_H_
 #define OPS_CPU_WINOGRAD_JOB_H_
 
-#include "ops/cpu/algorithms.h"
 #include "ops/cpu/prefetcher.h"
-#include "ops/cpu/winograd_tiles.h"
+#include "ops/cpu/winograd_groups.h"
 
 namespace convxla::cpu {
 
@@ -14,15 +13,12 @@ namespace convxla::cpu {
 // four times the size) would be written to memory and read back to be used only a few times. So the
 // tiles are transformed once, and a task transforms the piece of the filter that it is about to
 // use.
-class WinogradJob {
+class WinogradJob final : public WinogradGroups {
  public:
   WinogradJob(const Problem& problem, const Correlation& c, int workers, int points,
               WinogradSchedule schedule);
 
-  int64_t scratch_bytes() const { return scratch_.bytes(); }
   double cost() const;
-  // False if an output was not finite, in which case its neighbours may be wrong.
-  bool Run(const Call& call) const;
 
  private:
   using Points = WinogradTiles::Points;
@@ -33,25 +29,14 @@ class WinogradJob {
                 float* sums, Prefetcher& ahead) const;
   bool StoreOutputs(const Call& call, int64_t group, Range tiles, Range columns, float* sums,
                     float* temporary) const;
-  bool RunManyTiles(const Call& call, int64_t group) const;
-  bool RunFewTiles(const Call& call, int64_t group) const;
-  float* Local(const Call& call, int worker, int64_t offset) const {
-    return At<float>(call.scratch(), locals_at_ + worker * local_bytes_ + offset);
-  }
+  bool RunManyTiles(const Call& call, int64_t group) const override;
+  bool RunFewTiles(const Call& call, int64_t group) const override;
 
-  const Correlation& c_;
-  const ProductKernels& kernels_;
-  WinogradTiles tiles_;
-  int workers_;
-  bool few_tiles_;
   Split panels_, tile_blocks_, depth_blocks_;
   // Inputs are [tile][point][channel], sums [tile][point][panel's channel], and a panel of the
   // filter [point][channel][panel's channel]. All in floats.
   int64_t input_point_step_, input_tile_step_, sums_tile_step_, filter_point_step_;
-
-  ScratchLayout scratch_;
-  int64_t shared_at_, locals_at_, local_bytes_;
-  int64_t own_at_, sums_at_, temporary_at_;  // In a worker's part.
+  int64_t sums_at_;  // In a worker's part.
 };
 
 }  // namespace convxla::cpu

@@ -7,9 +7,8 @@ namespace {
 
 constexpr int64_t kHalfTemporary = WinogradTiles::kTemporaryFloats / 2;
 
-}  // namespace
-
-int64_t WinogradTiles::ReducedTaps(const CorrelationAxis& axis, int points) {
+// The filter size that an axis has once it is cut into phases and pieces.
+int64_t ReducedTaps(const CorrelationAxis& axis, int points) {
   const int64_t whole = CeilDiv(axis.taps, axis.stride);
   // The work goes as pieces / outputs. More pieces also mean more to transform, so they must pay.
   constexpr double kMargin = 1.15;
@@ -23,6 +22,8 @@ int64_t WinogradTiles::ReducedTaps(const CorrelationAxis& axis, int points) {
   }
   return best;
 }
+
+}  // namespace
 
 WinogradTiles::TileAxis::TileAxis(const CorrelationAxis& axis, int wanted_points)
     : axis(axis),

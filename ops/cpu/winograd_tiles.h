@@ -19,9 +19,6 @@ class WinogradTiles {
   // The floats that they need in `temporary`.
   static constexpr int64_t kTemporaryFloats = 2 * 64 * kBlock;
 
-  // The filter size that an axis has after those reductions.
-  static int64_t ReducedTaps(const CorrelationAxis& axis, int points);
-
   WinogradTiles(const Correlation& c, int points);
 
   int64_t count() const { return c_.planes() * rows_.tiles * columns_.tiles; }

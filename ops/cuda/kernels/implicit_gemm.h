@@ -73,9 +73,8 @@ class ImplicitGemm {
   static constexpr int kThreads = kRows / kWarpRows * kColumns, kRowTiles = kWarpRows / 16;
   static constexpr int kLeftPitch = kIsFilter ? kRows + kDownPadding : kAlongPitch;
   static constexpr int kRightPitch = kIsInput ? kAlongPitch : kColumns + kDownPadding;
-  static constexpr int kLeftFloats = (kIsFilter ? kSliceDepth : kRows) * kLeftPitch;
-  static constexpr int kStageFloats =
-      kLeftFloats + (kIsInput ? kColumns : kSliceDepth) * kRightPitch;
+  static constexpr int kLeftFloats = SliceFloats(kRows, !kIsFilter);
+  static constexpr int kStageFloats = StageFloats(kKind, kRows, kColumns);
   // Far enough out that no tap brings it back in.
   static constexpr int kOutside = -(1 << 30);
 
