@@ -4,6 +4,6 @@ filegroup(
     srcs = [
         "//ops:libconvxla_ops.so",
         "//ops/engine:libconvxla_engine.so",
-        "//ops/xla:libconvxla_handlers.so",
+        "//ops/bindings/xla:libconvxla_handlers.so",
     ],
 )

@@ -6,7 +6,7 @@ cc_binary(
     linkshared = True,
     visibility = ["//:__pkg__"],
     deps = [
-        "//ops/tensorflow:ops",
-        "//ops/xla",
+        "//ops/bindings/tensorflow:ops",
+        "//ops/bindings/xla",
     ],
 )

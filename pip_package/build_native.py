@@ -14,7 +14,7 @@ import bazel_runner
 LIBRARIES = (
     "ops/libconvxla_ops.so",
     "ops/engine/libconvxla_engine.so",
-    "ops/xla/libconvxla_handlers.so",
+    "ops/bindings/xla/libconvxla_handlers.so",
 )
 
 

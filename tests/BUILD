@@ -15,11 +15,11 @@ cc_binary(
     linkopts = ["-Wl,-Bsymbolic"],
     linkshared = True,
     deps = [
-        "//ops/cuda",
-        "//ops/cuda/own",
+        "//ops/gpu/cuda",
+        "//ops/gpu/algorithms",
         "//ops/cpu",
         "//ops/engine",
-        "//ops/launch",
+        "//ops/plan",
     ],
 )
 

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <optional>
 
-#include "ops/autotune/test_rig.h"
+#include "ops/autotune/trial_rig.h"
 #include "ops/core/arithmetic.h"
 #include "ops/core/error.h"
 
@@ -43,7 +43,7 @@ class Race {
   // `order` lists the candidates that apply, cheapest first. Returns the winner's index.
   std::optional<size_t> Run(const std::vector<size_t>& order) {
     const Problem part = ChoosePart(input_.candidates[order.front()]);
-    TestRig rig(part, device_, input_.level >= 2, input_.tensor_cores);
+    TrialRig rig(part, device_, input_.level >= 2, input_.tensor_cores);
     for (size_t index : order) Enter(rig, part, index);
     // A passing shortage must not make a slow candidate the choice for good.
     if (short_of_memory_ &&
@@ -105,7 +105,7 @@ class Race {
   }
 
   // A candidate's first run.
-  void Enter(TestRig& rig, const Problem& part, size_t index) {
+  void Enter(TrialRig& rig, const Problem& part, size_t index) {
     const Candidate& whole = input_.candidates[index];
     Outcome& outcome = outcomes_[index];
     if (!runners_.empty()) {

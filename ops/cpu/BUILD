@@ -3,6 +3,7 @@ load("//pip_package/bazel:rules.bzl", "convxla_folder")
 convxla_folder(
     name = "cpu",
     visibility = [
+        ":__subpackages__",
         "//ops/engine:__pkg__",
         "//tests:__subpackages__",
     ],

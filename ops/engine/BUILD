@@ -1,8 +1,8 @@
 load("//pip_package/bazel:rules.bzl", "COPTS", "convxla_folder", "convxla_library")
 
 USERS = [
-    "//ops/tensorflow:__pkg__",
-    "//ops/xla:__pkg__",
+    "//ops/bindings/tensorflow:__pkg__",
+    "//ops/bindings/xla:__pkg__",
     "//tests:__subpackages__",
 ]
 
@@ -14,8 +14,11 @@ convxla_folder(
         "//ops/autotune",
         "//ops/core",
         "//ops/cpu",
-        "//ops/cuda",
-        "//ops/launch",
+        "//ops/cpu/depthwise",
+        "//ops/cpu/direct",
+        "//ops/cpu/winograd",
+        "//ops/gpu/cuda",
+        "//ops/plan",
     ],
 )
 

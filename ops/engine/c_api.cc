@@ -7,9 +7,9 @@
 #include "ops/core/json.h"
 #include "ops/core/problem_text.h"
 #include "ops/cpu/instruction_set.h"
-#include "ops/cuda/cuda_device.h"
 #include "ops/engine/engine.h"
 #include "ops/engine/tuner.h"
+#include "ops/gpu/cuda/cuda_device.h"
 
 namespace convxla {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "ops/core/backend_config.h"
 #include "ops/engine/settings.h"
-#include "ops/launch/plan.h"
+#include "ops/plan/plan.h"
 
 namespace convxla {
 

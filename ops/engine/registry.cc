@@ -1,8 +1,8 @@
 // The devices and their algorithms.
 #include "ops/cpu/algorithms.h"
 #include "ops/cpu/cpu_device.h"
-#include "ops/cuda/cuda_device.h"
 #include "ops/engine/engine.h"
+#include "ops/gpu/cuda/cuda_device.h"
 
 namespace convxla {
 namespace {

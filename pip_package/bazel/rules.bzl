@@ -10,7 +10,7 @@ def convxla_library(name, copts = [], **kwargs):
 
 def convxla_folder(name, **kwargs):
     """A cc_library of all the sources in the package."""
-    convxla_library(name, srcs = native.glob(["*.cc"]), hdrs = native.glob(["*.h"]), **kwargs)
+    convxla_library(name, srcs = native.glob(["*.cc"]), hdrs = native.glob(["*.h"], allow_empty = True), **kwargs)
 
 # Files that include TensorFlow compile slowly and do no arithmetic.
 TENSORFLOW_COPTS = ["-O1", "-fvisibility-inlines-hidden", "-Wno-deprecated-declarations"]

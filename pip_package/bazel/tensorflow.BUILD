@@ -1,7 +1,4 @@
-GLUE = [
-    "@tf_convxla//ops/tensorflow:__pkg__",
-    "@tf_convxla//ops/xla:__pkg__",
-]
+GLUE = ["@tf_convxla//ops/bindings:__subpackages__"]
 
 cc_library(
     name = "tensorflow",
@@ -65,5 +62,5 @@ cc_library(
         "include/third_party/gpus/cuda/include",
         "include/third_party/gpus/cudnn/include",
     ],
-    visibility = ["@tf_convxla//ops/cuda:__pkg__"],
+    visibility = ["@tf_convxla//ops/gpu/cuda:__pkg__"],
 )

@@ -2,11 +2,11 @@
 #include <cstring>
 
 #include "ops/core/problem_text.h"
-#include "ops/cuda/cuda_device.h"
-#include "ops/cuda/cudnn_engines.h"
-#include "ops/cuda/cudnn_graph.h"
-#include "ops/cuda/kernel_compiler.h"
-#include "ops/launch/plan.h"
+#include "ops/gpu/cuda/cuda_device.h"
+#include "ops/gpu/cuda/cudnn_engines.h"
+#include "ops/gpu/cuda/cudnn_graph.h"
+#include "ops/gpu/cuda/kernel_compiler.h"
+#include "ops/plan/plan.h"
 #include "tests/native/reply.h"
 
 namespace convxla::testing {

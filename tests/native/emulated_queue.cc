@@ -8,9 +8,9 @@
 #include <deque>
 #include <map>
 
-#include "ops/cuda/kernels/depthwise.h"
-#include "ops/cuda/kernels/implicit_gemm.h"
-#include "ops/cuda/kernels/passes.h"
+#include "ops/gpu/kernels/depthwise.h"
+#include "ops/gpu/kernels/implicit_gemm.h"
+#include "ops/gpu/kernels/passes.h"
 
 namespace convxla::cuda::kernels {
 namespace {

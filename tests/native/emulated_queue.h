@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "ops/cuda/own/kernel_queue.h"
+#include "ops/gpu/algorithms/kernel_queue.h"
 
 namespace convxla::testing {
 

@@ -4,11 +4,11 @@
 
 #include "ops/core/problem_text.h"
 #include "ops/cpu/cpu_device.h"
-#include "ops/cuda/own/algorithms.h"
-#include "ops/cuda/own/passes.h"
-#include "ops/launch/layout.h"
-#include "ops/launch/matrix_product.h"
-#include "ops/launch/plan.h"
+#include "ops/gpu/algorithms/algorithms.h"
+#include "ops/gpu/algorithms/passes.h"
+#include "ops/plan/layout.h"
+#include "ops/plan/matrix_product.h"
+#include "ops/plan/plan.h"
 #include "tests/native/emulated_queue.h"
 #include "tests/native/reply.h"
 

@@ -1,0 +1,11 @@
+load("//pip_package/bazel:rules.bzl", "convxla_library")
+
+convxla_library(
+    name = "attributes",
+    srcs = [],
+    visibility = [":__subpackages__"],
+    deps = [
+        "//ops/core",
+        "@tensorflow",
+    ],
+)

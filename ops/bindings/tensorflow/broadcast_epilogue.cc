@@ -1,0 +1,72 @@
+#include "ops/bindings/tensorflow/broadcast_epilogue.h"
+
+#include <algorithm>
+
+#include "ops/core/reference.h"
+
+namespace convxla {
+namespace {
+
+// Where a term's values for a row of the result begin.
+int64_t RowStart(const Term& term, const Shape& shape, int64_t row) {
+  int64_t start = 0, step = term.shape.empty() ? 1 : term.shape.back();
+  for (size_t back = 2; back <= term.shape.size(); ++back) {
+    const int64_t size = shape[shape.size() - back], own = term.shape[term.shape.size() - back];
+    if (own > 1) start += row % size * step;
+    row /= size;
+    step *= own;
+  }
+  return start;
+}
+
+template <class T>
+void ApplyAs(const Problem& problem, double slope, const std::vector<Term>& terms,
+             const Shape& shape, void* result, int64_t begin, int64_t end) {
+  const DType native = problem.vector_type();
+  const int64_t length = shape.back();
+  std::vector<T> sums(length), converted(length);
+  const Activation activation = problem.epilogue.activation;
+  Problem last_step = problem;
+  last_step.epilogue.side_input = false;
+  Operands scalars;
+  scalars.slope = slope;
+  for (int64_t row = begin; row < end; ++row) {
+    std::fill(sums.begin(), sums.end(), 0);
+    for (const Term& term : terms) {
+      const int64_t start = RowStart(term, shape, row);
+      const T* values = converted.data();
+      if (term.shape.empty() || term.shape.back() == 1) {
+        std::fill(converted.begin(), converted.end(), LoadElement(term.data, term.type, start));
+      } else if (term.type == native) {
+        values = static_cast<const T*>(term.data) + start;
+      } else {
+        for (int64_t i = 0; i < length; ++i)
+          converted[i] = LoadElement(term.data, term.type, start + i);
+      }
+      const T weight = term.weight;
+      for (int64_t i = 0; i < length; ++i)
+        sums[i] = term.multiplies ? sums[i] * values[i] : sums[i] + weight * values[i];
+    }
+    if (problem.epilogue.out_type == native &&
+        (activation == Activation::kNone || activation == Activation::kRelu)) {
+      T* out = static_cast<T*>(result) + row * length;
+      const bool relu = activation == Activation::kRelu;
+      for (int64_t i = 0; i < length; ++i) out[i] = relu && sums[i] < 0 ? 0 : sums[i];
+      continue;
+    }
+    for (int64_t i = 0; i < length; ++i) {
+      StoreElement(result, problem.epilogue.out_type, row * length + i,
+                   ApplyEpilogue(last_step, scalars, sums[i], 1, 0, 0));
+    }
+  }
+}
+
+}  // namespace
+
+void ApplyTerms(const Problem& problem, double slope, const std::vector<Term>& terms,
+                const Shape& shape, void* result, int64_t begin, int64_t end) {
+  (problem.type == DType::kF64 ? ApplyAs<double> : ApplyAs<float>)(problem, slope, terms, shape,
+                                                                   result, begin, end);
+}
+
+}  // namespace convxla

@@ -1,0 +1,185 @@
+// The ops and their shape functions. SavedModels hold these ops, so they may only ever gain
+// attributes with defaults.
+#include <optional>
+
+#include "ops/bindings/attributes.h"
+#include "tensorflow/core/framework/op.h"
+#include "tensorflow/core/framework/shape_inference.h"
+
+namespace convxla {
+namespace {
+
+using tf::shape_inference::InferenceContext;
+using tf::shape_inference::ShapeHandle;
+
+std::optional<Shape> Known(InferenceContext* c, ShapeHandle handle) {
+  if (!c->RankKnown(handle)) return std::nullopt;
+  Shape shape;
+  for (int i = 0; i < c->Rank(handle); ++i) shape.push_back(c->Value(c->Dim(handle, i)));
+  return shape;
+}
+
+Shape FilterShape(InferenceContext* c, const Geometry& geometry, ShapeHandle handle) {
+  return Known(c, handle).value_or(Shape(geometry.rank() + 2, kUnknownSize));
+}
+
+// The shape that an input's values spell out.
+ShapeHandle SizesInput(InferenceContext* c, int index, const char* name) {
+  const std::optional<Shape> own = Known(c, c->input(index));
+  Require(!own || own->size() == 1, name, " must be a vector, got shape ", own.value_or(Shape()));
+  ShapeHandle handle;
+  const absl::Status status = c->MakeShapeFromShapeTensor(index, &handle);
+  Require(status.ok(), name, " is not a shape: ", std::string(status.message()));
+  return handle;
+}
+
+void SetOutput(InferenceContext* c, const std::optional<Shape>& shape) {
+  if (!shape) return c->set_output(0, c->UnknownShape());
+  std::vector<tf::shape_inference::DimensionHandle> sizes;
+  for (int64_t size : *shape) sizes.push_back(c->MakeDim(size));
+  c->set_output(0, c->MakeShape(sizes));
+}
+
+std::optional<Shape> ForwardShape(InferenceContext* c, const Geometry& geometry) {
+  const std::optional<Shape> input = Known(c, c->input(0));
+  if (!input) return std::nullopt;
+  return OutputShape(geometry, *input, FilterShape(c, geometry, c->input(1)));
+}
+
+void Forward(InferenceContext* c) { SetOutput(c, ForwardShape(c, ReadGeometry(c))); }
+
+void BackpropInput(InferenceContext* c) {
+  const Geometry geometry = ReadGeometry(c);
+  const Shape filter = FilterShape(c, geometry, c->input(1));
+  std::optional<Shape> input = Known(c, SizesInput(c, 0, "input_sizes"));
+  const std::optional<Shape> output = Known(c, c->input(2));
+  if (!output)
+    return SetOutput(c, input && input->size() > geometry.strides.size() ? input : std::nullopt);
+  // An error is worth more once it can show the values, at the latest in the kernel.
+  const bool fits =
+      !input || input->size() == output->size() || input->size() == geometry.strides.size();
+  if (!fits && !c->input_tensor(0)) return SetOutput(c, std::nullopt);
+  input =
+      InputShape(geometry, input.value_or(Shape(output->size(), kUnknownSize)), filter, *output);
+  RequireShape("out_backprop", *output, OutputShape(geometry, *input, filter));
+  for (size_t i = 0; i + geometry.rank() + 1 < input->size(); ++i)
+    (*input)[i] = std::max((*input)[i], (*output)[i]);
+  SetOutput(c, input);
+}
+
+void BackpropFilter(InferenceContext* c) {
+  const Geometry geometry = ReadGeometry(c);
+  const Shape filter = FilterShape(c, geometry, SizesInput(c, 1, "filter_sizes"));
+  const std::optional<Shape> input = Known(c, c->input(0)), output = Known(c, c->input(2));
+  if (input && output) RequireShape("out_backprop", *output, OutputShape(geometry, *input, filter));
+  SetOutput(c, filter);
+}
+
+void Fused(InferenceContext* c) {
+  const Attributes attributes(c, Kind::kFused);
+  const std::optional<Shape> output = ForwardShape(c, attributes.geometry);
+  if (output) {
+    FusedInputs(c).Complete({}, attributes.geometry, *output,
+                            [&](int index, const Shape& otherwise) {
+                              return Known(c, c->input(index)).value_or(otherwise);
+                            });
+  }
+  SetOutput(c, output);
+}
+
+void Rewritten(InferenceContext* c) {
+  std::optional<Shape> output = ForwardShape(c, ReadGeometry(c));
+  for (int i = 2; output && i < c->num_inputs(); ++i) {
+    const std::optional<Shape> operand = Known(c, c->input(i));
+    output = operand ? std::optional(Broadcast(*output, *operand)) : std::nullopt;
+  }
+  SetOutput(c, output);
+}
+
+template <void (*kInfer)(InferenceContext*)>
+absl::Status ShapeFunction(InferenceContext* c) {
+  return AsStatus([&] { kInfer(c); });
+}
+
+#define CONVXLA_GEOMETRY                              \
+  Attr("strides: list(int)")                          \
+      .Attr("dilations: list(int)")                   \
+      .Attr("padding: {'SAME', 'VALID', 'EXPLICIT'}") \
+      .Attr("explicit_paddings: list(int) = []")      \
+      .Attr("channels_first: bool = false")           \
+      .Attr("depthwise: bool = false")                \
+      .Attr("algorithm: string = ''")                 \
+      .Attr("tensor_cores: bool = true")
+
+#define CONVXLA_EPILOGUE                                              \
+  Attr("T: {float, double, half, bfloat16, int8}")                    \
+      .Attr("out_type: {float, double, half, bfloat16, int8, int32}") \
+      .Attr("activation: string = 'none'")                            \
+      .Attr("negative_slope: float = 0.2")                            \
+      .Attr("negative_slope_remainder: float = 0")                    \
+      .Attr("rounding: string = 'nearest_even'")
+
+constexpr char kTypes[] = "T: {float, double, half, bfloat16, int32}";
+constexpr char kSizeTypes[] = "Tsizes: {int32, int64} = DT_INT32";
+
+REGISTER_OP("ConvxlaConv")
+    .Input("input: T")
+    .Input("filter: T")
+    .Output("output: T")
+    .Attr(kTypes)
+    .CONVXLA_GEOMETRY.SetShapeFn(ShapeFunction<Forward>);
+
+REGISTER_OP("ConvxlaConvBackpropInput")
+    .Input("input_sizes: Tsizes")
+    .Input("filter: T")
+    .Input("out_backprop: T")
+    .Output("output: T")
+    .Attr(kTypes)
+    .Attr(kSizeTypes)
+    .CONVXLA_GEOMETRY.SetShapeFn(ShapeFunction<BackpropInput>);
+
+REGISTER_OP("ConvxlaConvBackpropFilter")
+    .Input("input: T")
+    .Input("filter_sizes: Tsizes")
+    .Input("out_backprop: T")
+    .Output("output: T")
+    .Attr(kTypes)
+    .Attr(kSizeTypes)
+    .CONVXLA_GEOMETRY.SetShapeFn(ShapeFunction<BackpropFilter>);
+
+// activation(conv_scale * channel_scale * conv + side_input_scale * side_scale * side_input + bias)
+// Each of the four lists has no tensor or one.
+REGISTER_OP("ConvxlaFusedConv")
+    .Input("input: T")
+    .Input("filter: T")
+    .Input("channel_scale: num_channel_scales * Tvector")
+    .Input("bias: num_biases * Tvector")
+    .Input("side_input: num_side_inputs * Tside")
+    .Input("side_scale: num_side_scales * Tvector")
+    .Output("output: out_type")
+    .Attr("num_channel_scales: int >= 0")
+    .Attr("num_biases: int >= 0")
+    .Attr("num_side_inputs: int >= 0")
+    .Attr("num_side_scales: int >= 0")
+    .Attr("Tvector: {float, double} = DT_FLOAT")
+    .Attr("Tside: {float, double, half, bfloat16, int8} = DT_FLOAT")
+    .Attr("conv_scale: float = 1")
+    .Attr("side_input_scale: float = 1")
+    .CONVXLA_EPILOGUE.CONVXLA_GEOMETRY.SetShapeFn(ShapeFunction<Fused>);
+
+// activation(conv * product(factors) + sum(weights * addends)), with NumPy's broadcasting. The
+// graph rewriter sees no shapes, so it leaves it to the kernel to tell a bias from a side input. It
+// is never saved and has no gradient.
+REGISTER_OP("ConvxlaRewrittenConv")
+    .Input("input: T")
+    .Input("filter: T")
+    .Input("factors: Tfactors")
+    .Input("addends: Taddends")
+    .Output("output: out_type")
+    .Attr("Tfactors: list(type) >= 0")
+    .Attr("Taddends: list(type) >= 0")
+    .Attr("weights: list(float) >= 0")
+    .CONVXLA_EPILOGUE.CONVXLA_GEOMETRY.SetShapeFn(ShapeFunction<Rewritten>);
+
+}  // namespace
+}  // namespace convxla

@@ -1,0 +1,127 @@
+#include "ops/bindings/xla/handlers.h"
+
+#include <atomic>
+
+#include "ops/core/error.h"
+#include "ops/core/problem_text.h"
+#include "ops/engine/engine.h"
+#include "xla/ffi/api/ffi.h"
+
+namespace convxla {
+namespace {
+
+namespace ffi = ::xla::ffi;
+
+std::atomic<bool (*)()> determinism_query{nullptr};
+
+struct Call {
+  ffi::RemainingArgs arguments;
+  ffi::AnyBuffer result, scratch;
+  ffi::Dictionary attributes;
+};
+
+template <class T>
+T Attribute(const Call& call, const char* name) {
+  auto value = call.attributes.get<T>(name);
+  Require(value.has_value(), "the custom call's attribute '", name,
+          "' is missing or has the wrong type");
+  return *value;
+}
+
+void* Sized(const ffi::AnyBuffer& buffer, int64_t bytes) {
+  Require(static_cast<int64_t>(buffer.size_bytes()) == bytes, "a buffer of the custom call has ",
+          buffer.size_bytes(), " bytes where its problem needs ", bytes);
+  return buffer.untyped_data();
+}
+
+void Execute(const Call& call, Device& device) {
+  const Problem problem = ParseRecurringProblem(Attribute<std::string_view>(call, "problem"));
+  size_t next = 0;
+  const auto argument = [&](int64_t bytes) {
+    auto buffer = call.arguments.get<ffi::AnyBuffer>(next++);
+    Require(buffer.has_value(), "the custom call has too few operands");
+    return Sized(*buffer, bytes);
+  };
+  const auto tensor = [&](bool is_result, const TensorShape& shape) {
+    return is_result ? Sized(call.result, shape.bytes()) : argument(shape.bytes());
+  };
+  Operands operands;
+  operands.input = tensor(problem.kind == Kind::kBackwardInput, problem.input());
+  operands.filter = tensor(problem.kind == Kind::kBackwardFilter, problem.filter());
+  operands.output = tensor(problem.is_forward(), problem.output());
+  const int64_t scalar_bytes = SizeOf(problem.vector_type());
+  if (problem.epilogue.channel_scale)
+    operands.channel_scale = argument(problem.out_channels * scalar_bytes);
+  if (problem.epilogue.bias) operands.bias = argument(problem.out_channels * scalar_bytes);
+  if (problem.epilogue.side_input) operands.side_input = argument(problem.side_input().bytes());
+  operands.scale = Attribute<double>(call, "scale");
+  operands.side_scale = Attribute<double>(call, "side_scale");
+  operands.slope = Attribute<double>(call, "slope");
+  if (next < call.arguments.size() && !device.description().is_gpu) {
+    operands.side_scale *= LoadElement(argument(scalar_bytes), problem.vector_type(), 0);
+  }
+  Require(next == call.arguments.size(), "the custom call has too many operands");
+
+  const auto query = determinism_query.load();
+  Run(problem, operands,
+      {std::string(Attribute<std::string_view>(call, "algorithm")),
+       Attribute<bool>(call, "tensor_cores"), query && query(),
+       static_cast<int64_t>(call.scratch.size_bytes())},
+      device, call.scratch.untyped_data());
+}
+
+template <class Body>
+ffi::Error AsFfiError(Body body) {
+  ffi::Error error;
+  Guarded(body, [&](ErrorCode code, const char* message) {
+    error = ffi::Error(static_cast<ffi::ErrorCode>(code), message);
+  });
+  return error;
+}
+
+ffi::Error OnCpu(ffi::ThreadPool pool, ffi::RemainingArgs arguments,
+                 ffi::Result<ffi::AnyBuffer> result, ffi::Result<ffi::AnyBuffer> scratch,
+                 ffi::Dictionary attributes) {
+  return AsFfiError([&] {
+    const auto schedule = [&](std::function<void()> task) { pool.Schedule(std::move(task)); };
+    const int threads = static_cast<int>(std::max<int64_t>(pool.num_threads(), 1));
+    Execute({arguments, *result, *scratch, attributes},
+            *MakeCpuDevice({threads, schedule}, nullptr));
+  });
+}
+
+ffi::Error OnGpu(void* stream, ffi::ScratchAllocator memory, ffi::RemainingArgs arguments,
+                 ffi::Result<ffi::AnyBuffer> result, ffi::Result<ffi::AnyBuffer> scratch,
+                 ffi::Dictionary attributes) {
+  return AsFfiError([&] {
+    // Only tuning allocates. XLA takes it all back when the handler returns. It refuses to promise
+    // more alignment than 16, though its blocks have 256.
+    const Allocator allocator = [&](int64_t bytes) {
+      return Memory(memory.Allocate(bytes, 16).value_or(nullptr), [](void*) {});
+    };
+    Execute({arguments, *result, *scratch, attributes}, *MakeGpuDevice(stream, allocator));
+  });
+}
+
+XLA_FFI_DEFINE_HANDLER(kCpuHandler, OnCpu,
+                       ffi::Ffi::Bind()
+                           .Ctx<ffi::ThreadPool>()
+                           .RemainingArgs()
+                           .Ret<ffi::AnyBuffer>()
+                           .Ret<ffi::AnyBuffer>()
+                           .Attrs());
+XLA_FFI_DEFINE_HANDLER(kGpuHandler, OnGpu,
+                       ffi::Ffi::Bind()
+                           .Ctx<ffi::PlatformStream<void*>>()
+                           .Ctx<ffi::ScratchAllocator>()
+                           .RemainingArgs()
+                           .Ret<ffi::AnyBuffer>()
+                           .Ret<ffi::AnyBuffer>()
+                           .Attrs());
+
+}  // namespace
+}  // namespace convxla
+
+XLA_FFI_Error* convxla_xla_cpu(XLA_FFI_CallFrame* frame) { return convxla::kCpuHandler(frame); }
+XLA_FFI_Error* convxla_xla_gpu(XLA_FFI_CallFrame* frame) { return convxla::kGpuHandler(frame); }
+void convxla_set_determinism_query(bool (*required)()) { convxla::determinism_query = required; }

@@ -1,0 +1,382 @@
+// The ops under jit_compile=True: a custom call into the engine, or else plain HLO.
+#include <cstdio>
+#include <numeric>
+#include <optional>
+
+#include "ops/bindings/attributes.h"
+#include "ops/bindings/xla/custom_call.h"
+#include "ops/bindings/xla/handlers.h"
+#include "ops/core/environment.h"
+#include "ops/engine/engine.h"
+#include "tensorflow/compiler/tf2xla/kernels/conv_op_helpers.h"
+#include "tensorflow/compiler/tf2xla/lib/broadcast.h"
+#include "tensorflow/compiler/tf2xla/xla_op_kernel.h"
+#include "tensorflow/compiler/tf2xla/xla_op_registry.h"
+#include "tensorflow/core/util/determinism.h"
+#include "tsl/platform/tensor_float_32_utils.h"
+#include "xla/ffi/api/ffi.h"
+#include "xla/hlo/builder/lib/constants.h"
+#include "xla/hlo/builder/xla_builder.h"
+
+namespace convxla {
+namespace {
+
+using Context = tf::XlaOpKernelContext;
+using xla::XlaOp;
+
+xla::PrimitiveType ToPrimitive(DType type) {
+  constexpr xla::PrimitiveType kTypes[] = {xla::F32,  xla::F64, xla::F16,
+                                           xla::BF16, xla::S32, xla::S8};
+  return kTypes[static_cast<int>(type)];
+}
+
+xla::Shape RowMajor(xla::PrimitiveType type, absl::Span<const int64_t> sizes) {
+  return xla::ShapeUtil::MakeShapeWithDescendingLayout(type, sizes);
+}
+
+XlaOp As(XlaOp value, DType type) { return xla::ConvertElementType(value, ToPrimitive(type)); }
+Shape ShapeOf(XlaOp value) {
+  const xla::Shape shape = Checked(value.builder()->GetShape(value));
+  return {shape.dimensions().begin(), shape.dimensions().end()};
+}
+
+// The activation, rounding and conversion, in plain HLO. A comparison with NaN is false, so it
+// stays.
+XlaOp Finish(XlaOp x, const Epilogue& epilogue, double slope) {
+  const XlaOp zero = xla::ZerosLike(x), negative = xla::Lt(x, zero);
+  if (epilogue.activation == Activation::kRelu || epilogue.activation == Activation::kRelu6)
+    x = xla::Select(negative, zero, x);
+  if (epilogue.activation == Activation::kRelu6) {
+    const XlaOp six = zero + xla::ScalarLike(x, 6);
+    x = xla::Select(xla::Gt(x, six), six, x);
+  }
+  if (epilogue.activation == Activation::kLeakyRelu)
+    x = xla::Select(negative, x * xla::ScalarLike(x, slope), x);
+  if (epilogue.activation == Activation::kElu) x = xla::Select(negative, xla::Expm1(x), x);
+  // XLA's conversions to integers truncate and saturate.
+  if (IsInteger(epilogue.out_type) && epilogue.rounding == Rounding::kNearestEven)
+    x = xla::RoundNearestEven(x);
+  return As(x, epilogue.out_type);
+}
+
+// The type that plain HLO computes an epilogue in.
+DType EpilogueType(const Problem& problem) {
+  return problem.epilogue.out_type == DType::kI32 ? DType::kF64 : problem.vector_type();
+}
+
+class XlaConvKernel : public tf::XlaOpKernel {
+ public:
+  XlaConvKernel(tf::OpKernelConstruction* context, Kind kind) : XlaOpKernel(context), kind_(kind) {
+    OP_REQUIRES_OK(context, AsStatus([&] { attributes_ = Attributes(context, kind); }));
+  }
+
+  void Compile(Context* context) final {
+    OP_REQUIRES_OK(context, AsStatus([&] { context->SetOutput(0, Build(context)); }));
+  }
+
+ protected:
+  virtual XlaOp Build(Context* context) const = 0;
+
+  static bool OnCpu(Context* context) {
+    return context->compiler()->options().device_type.type_string() == tf::DEVICE_CPU_XLA_JIT;
+  }
+
+  // Whether to call the engine. If not, a pinned algorithm gets a warning.
+  bool CallsEngine(Context* context, bool dynamic_sizes = false) const {
+    for (int i = 0; i < context->num_inputs(); ++i)
+      dynamic_sizes |= Checked(context->InputXlaShape(i)).is_dynamic();
+    const bool on_gpu =
+        context->compiler()->options().device_type.type_string() == tf::DEVICE_GPU_XLA_JIT;
+    const bool has_handler =
+        !EnvironmentFlag("TF_CONVXLA_PLAIN_HLO", false) &&
+        (OnCpu(context) || (on_gpu && attributes_.type != DType::kI32 && GpuIsUsable()));
+    if (has_handler && !dynamic_sizes) return true;
+    if (!attributes_.algorithm.empty()) {
+      std::fprintf(
+          stderr,
+          "tf_convxla: warning: %s ignores algorithm='%s' and runs as plain HLO, because %s\n",
+          name().c_str(), attributes_.algorithm.c_str(),
+          has_handler ? "it has dynamic dimensions" : "the device has no handler for it");
+    }
+    return false;
+  }
+
+  XlaOp CallEngine(Context* context, const Problem& problem, const std::vector<XlaOp>& operands,
+                   const Operands& scalars, const Shape& result) const {
+    const BackendConfig config{attributes_.algorithm,
+                               attributes_.tensor_cores && tsl::tensor_float_32_execution_enabled(),
+                               tf::OpDeterminismRequired()};
+    std::vector<xla::Shape> layouts;
+    for (XlaOp operand : operands) {
+      const xla::Shape shape = Checked(context->builder()->GetShape(operand));
+      layouts.push_back(RowMajor(shape.element_type(), shape.dimensions()));
+    }
+    const int64_t scratch =
+        OnCpu(context) ? CpuScratchBudget(problem, config) : GpuScratchBudget(problem, config);
+    const xla::Shape results = xla::ShapeUtil::MakeTupleShape(
+        {RowMajor(ToPrimitive(problem.result().type), result), RowMajor(xla::U8, {scratch})});
+    return xla::GetTupleElement(
+        xla::CustomCallWithLayout(context->builder(), kCustomCallTarget, operands, results, layouts,
+                                  EncodeBackendConfig(problem, scalars, config), false, {}, nullptr,
+                                  xla::SCHEDULE_NONE, xla::API_VERSION_TYPED_FFI),
+        0);
+  }
+
+  // The bare convolution in plain HLO, from its two operands in the order input, filter, output.
+  // It is accumulated in, and left as, int32, float32 or float64.
+  XlaOp PlainConvolution(const Problem& problem, XlaOp first, XlaOp second, const Shape& result,
+                         XlaOp* input_sizes = nullptr) const {
+    const DType type = IsInteger(problem.type) ? DType::kI32 : problem.vector_type();
+    if (problem.is_empty())
+      return xla::Broadcast(xla::Zero(first.builder(), ToPrimitive(type)), result);
+    const size_t rank = problem.rank + 2;
+    const auto one_batch = [&](XlaOp value) {
+      std::vector<int64_t> batch(ShapeOf(value).size() + 1 - rank);
+      std::iota(batch.begin(), batch.end(), 0);
+      return As(batch.size() > 1 ? xla::Collapse(value, batch) : value, type);
+    };
+    const tf::ConvOpAttrs attributes = StockAttributes();
+    Shape merged(result.end() - rank, result.end());
+    if (problem.kind == Kind::kBackwardInput) merged[0] = problem.batch;
+    const xla::Shape shape = RowMajor(ToPrimitive(type), merged);
+    first = one_batch(first);
+    second = one_batch(second);
+    const XlaOp value = Checked(
+        problem.is_forward() ? tf::MakeXlaForwardConvOp(type_string(), first, second, attributes)
+        : problem.kind == Kind::kBackwardFilter
+            ? tf::MakeXlaBackpropFilterConvOp(type_string(), first, shape, second, attributes)
+            : tf::MakeXlaBackpropInputConvOp(type_string(), shape, first, second, attributes,
+                                             input_sizes));
+    return result.size() == rank ? value : xla::Reshape(value, result);
+  }
+
+  Kind kind_;
+  Attributes attributes_;
+
+ private:
+  tf::ConvOpAttrs StockAttributes() const {
+    const Geometry& geometry = attributes_.geometry;
+    const size_t rank = geometry.rank() + 2;
+    tf::ConvOpAttrs stock{geometry.depthwise, geometry.rank(), std::vector<int32_t>(rank, 1),
+                          std::vector<int32_t>(rank, 1)};
+    stock.padding = geometry.padding == "SAME"    ? tf::SAME
+                    : geometry.padding == "VALID" ? tf::VALID
+                                                  : tf::EXPLICIT;
+    stock.explicit_paddings.resize(stock.padding == tf::EXPLICIT ? 2 * rank : 0);
+    stock.data_format = geometry.channels_first ? tf::FORMAT_NCHW : tf::FORMAT_NHWC;
+    const size_t first = geometry.SpatialDimension(rank, 0);
+    std::copy(geometry.strides.begin(), geometry.strides.end(), stock.strides.begin() + first);
+    std::copy(geometry.dilations.begin(), geometry.dilations.end(),
+              stock.dilations.begin() + first);
+    for (size_t i = 0; i < geometry.explicit_paddings.size(); ++i)
+      stock.explicit_paddings[2 * first + i] = geometry.explicit_paddings[i];
+    return stock;
+  }
+};
+
+template <Kind kKind>
+class BareKernel : public XlaConvKernel {
+ public:
+  explicit BareKernel(tf::OpKernelConstruction* context) : XlaConvKernel(context, kKind) {}
+
+  XlaOp Build(Context* context) const override {
+    const Geometry& geometry = attributes_.geometry;
+    // The inputs are input, filter and out_backprop; a gradient has sizes in its result's place.
+    const int sizes_at = kKind == Kind::kForward ? -1 : kKind == Kind::kBackwardInput ? 0 : 1;
+    std::vector<Shape> shapes;
+    std::vector<XlaOp> operands;
+    bool dynamic_sizes = false;
+    for (int i = 0; i < context->num_inputs(); ++i) {
+      shapes.push_back(ToShape(context->InputShape(i)));
+      if (i != sizes_at) {
+        operands.push_back(context->Input(i));
+        continue;
+      }
+      Require(shapes[i].size() == 1, i ? "filter_sizes" : "input_sizes",
+              " must be a vector, got shape ", shapes[i]);
+      shapes[i].clear();
+      Check(context->ConstantInputAsIntVector(i, &shapes[i], xla::ValueInferenceMode::kUpperBound));
+      std::vector<bool> dynamic;
+      Check(context->ResolveInputDynamismIntoPredVector(i, &dynamic));
+      dynamic_sizes = std::find(dynamic.begin(), dynamic.end(), true) != dynamic.end();
+    }
+    if (sizes_at == 0) shapes[0] = InputShape(geometry, shapes[0], shapes[1], shapes[2]);
+    const Problem problem = MakeProblem(kKind, attributes_.type, geometry, shapes[0], shapes[1],
+                                        sizes_at < 0 ? nullptr : &shapes[2]);
+    const Shape result =
+        sizes_at < 0 ? OutputShape(geometry, shapes[0], shapes[1]) : shapes[sizes_at];
+    if (!problem.is_empty() && CallsEngine(context, dynamic_sizes))
+      return CallEngine(context, problem, operands, {}, result);
+    XlaOp sizes = sizes_at == 0 ? As(context->Input(0), DType::kI32) : XlaOp();
+    return As(PlainConvolution(problem, operands[0], operands[1], result,
+                               sizes_at == 0 ? &sizes : nullptr),
+              problem.type);
+  }
+};
+
+// What the two fused ops share.
+class EpilogueKernel : public XlaConvKernel {
+ public:
+  explicit EpilogueKernel(tf::OpKernelConstruction* context)
+      : XlaConvKernel(context, Kind::kFused) {}
+
+ protected:
+  struct Parts {
+    std::optional<XlaOp> channel_scale, bias, side_input, side_scale;
+    Operands scalars;
+  };
+
+  Shape Output(Context* context) const {
+    return OutputShape(attributes_.geometry, ToShape(context->InputShape(0)),
+                       ToShape(context->InputShape(1)));
+  }
+  Problem ProblemWith(Context* context, const Epilogue& epilogue) const {
+    return MakeProblem(Kind::kFused, attributes_.type, attributes_.geometry,
+                       ToShape(context->InputShape(0)), ToShape(context->InputShape(1)), nullptr,
+                       epilogue);
+  }
+
+  XlaOp BuildFused(Context* context, const Problem& problem, Parts parts) const {
+    const Shape output = Output(context);
+    parts.scalars.slope = attributes_.slope;
+    // A GPU's handler can't read a scalar without waiting for the stream.
+    const bool in_call = !parts.side_scale || OnCpu(context);
+    const bool calls_engine = !problem.is_empty() && CallsEngine(context);
+    if (calls_engine && in_call) {
+      std::vector<XlaOp> operands = {context->Input(0), context->Input(1)};
+      for (const auto& part :
+           {parts.channel_scale, parts.bias, parts.side_input, parts.side_scale}) {
+        if (part) operands.push_back(*part);
+      }
+      return CallEngine(context, problem, operands, parts.scalars, output);
+    }
+    const DType type = EpilogueType(problem);
+    const int64_t channel = attributes_.geometry.ChannelDimension(output.size());
+    XlaOp x = Sums(context, problem, calls_engine);
+    const XlaOp scale = xla::ScalarLike(x, parts.scalars.scale);
+    x = parts.channel_scale ? xla::Mul(x, scale * As(*parts.channel_scale, type), {channel})
+                            : x * scale;
+    if (parts.side_input) {
+      XlaOp weight = xla::ScalarLike(x, parts.scalars.side_scale);
+      if (parts.side_scale) weight = weight * As(*parts.side_scale, type);
+      x = x + weight * As(*parts.side_input, type);
+    }
+    if (parts.bias) x = xla::Add(x, As(*parts.bias, type), {channel});
+    return Finish(x, problem.epilogue, attributes_.slope);
+  }
+
+  // The convolution alone, in EpilogueType().
+  XlaOp Sums(Context* context, const Problem& problem, bool calls_engine) const {
+    Problem bare = problem;
+    bare.epilogue = {};
+    bare.epilogue.out_type = DType::kI32;
+    if (problem.type != DType::kI8) bare.kind = Kind::kForward;
+    const XlaOp input = context->Input(0), filter = context->Input(1);
+    return As(calls_engine ? CallEngine(context, bare, {input, filter}, {}, Output(context))
+                           : PlainConvolution(bare, input, filter, Output(context)),
+              EpilogueType(problem));
+  }
+};
+
+class FusedKernel : public EpilogueKernel {
+ public:
+  explicit FusedKernel(tf::OpKernelConstruction* context) : EpilogueKernel(context) {
+    OP_REQUIRES_OK(context, AsStatus([&] { inputs_ = FusedInputs(context); }));
+  }
+
+  XlaOp Build(Context* context) const override {
+    const auto shape_of = [&](int index, const Shape&) {
+      return ToShape(context->InputShape(index));
+    };
+    const auto input = [&](int index) {
+      return index < 0 ? std::nullopt : std::optional(context->Input(index));
+    };
+    Parts parts{input(inputs_.channel_scale), input(inputs_.bias), input(inputs_.side_input),
+                input(inputs_.side_scale)};
+    parts.scalars.scale = inputs_.conv_scale;
+    parts.scalars.side_scale = inputs_.side_input_scale;
+    const Epilogue epilogue =
+        inputs_.Complete(attributes_.epilogue, attributes_.geometry, Output(context), shape_of);
+    return BuildFused(context, ProblemWith(context, epilogue), parts);
+  }
+
+ private:
+  FusedInputs inputs_;
+};
+
+class RewrittenKernel : public EpilogueKernel {
+ public:
+  explicit RewrittenKernel(tf::OpKernelConstruction* context) : EpilogueKernel(context) {
+    OP_REQUIRES_OK(context, AsStatus([&] { terms_ = Terms(context); }));
+  }
+
+  XlaOp Build(Context* context) const override {
+    Problem problem = ProblemWith(context, attributes_.epilogue);
+    const Shape output = Output(context);
+    Parts parts;
+    for (int i = 0; i < terms_.count(); ++i) {
+      const XlaOp term = context->Input(2 + i);
+      const Extent extent = ExtentOf(attributes_.geometry, ShapeOf(term), output);
+      if (extent == Extent::kPerChannel) {
+        const XlaOp flat = As(xla::Reshape(term, {context->InputShape(2 + i).num_elements()}),
+                              problem.vector_type());
+        const XlaOp vector = xla::BroadcastInDim(flat, {problem.out_channels}, {0});
+        if (i < terms_.factors) {
+          parts.channel_scale = parts.channel_scale ? *parts.channel_scale * vector : vector;
+        } else {
+          const XlaOp weighted = vector * xla::ScalarLike(vector, Weight(i));
+          parts.bias = parts.bias ? *parts.bias + weighted : weighted;
+        }
+      } else if (extent == Extent::kWhole && i >= terms_.factors && !parts.side_input) {
+        parts.side_input = ShapeOf(term) == output ? term : xla::Reshape(term, output);
+        parts.scalars.side_scale = Weight(i);
+        problem.epilogue.side_type = ToDType(context->input_type(2 + i));
+      } else {
+        return BuildApart(context, problem);
+      }
+    }
+    problem.epilogue.channel_scale = parts.channel_scale.has_value();
+    problem.epilogue.bias = parts.bias.has_value();
+    problem.epilogue.side_input = parts.side_input.has_value();
+    problem.Validate();
+    return BuildFused(context, problem, parts);
+  }
+
+ private:
+  float Weight(int term) const { return terms_.weights[term - terms_.factors]; }
+
+  XlaOp BuildApart(Context* context, const Problem& problem) const {
+    XlaOp x = Sums(context, problem, !problem.is_empty() && CallsEngine(context));
+    for (int i = 0; i < terms_.count(); ++i) {
+      XlaOp term = As(context->Input(2 + i), EpilogueType(problem));
+      Check(tf::BroadcastOpsToSame(&x, &term));
+      x = i < terms_.factors ? x * term : x + term * xla::ScalarLike(x, Weight(i));
+    }
+    return Finish(x, problem.epilogue, attributes_.slope);
+  }
+
+  Terms terms_;
+};
+
+// REGISTER_XLA_OP makes kernels only if it comes before TensorFlow's first use, but its note of
+// compile-time constants is read at any time. A kernel registered directly always counts.
+#define CONVXLA_XLA_KERNEL(op, kernel, ...)                                             \
+  REGISTER_XLA_OP(Name(op) __VA_ARGS__, kernel);                                        \
+  REGISTER_KERNEL_BUILDER(Name(op).Device(tf::DEVICE_CPU_XLA_JIT).Priority(1), kernel); \
+  REGISTER_KERNEL_BUILDER(Name(op).Device(tf::DEVICE_GPU_XLA_JIT).Priority(1), kernel)
+
+CONVXLA_XLA_KERNEL("ConvxlaConv", BareKernel<Kind::kForward>, );
+CONVXLA_XLA_KERNEL("ConvxlaConvBackpropInput", BareKernel<Kind::kBackwardInput>,
+                   .CompileTimeConstantInput("input_sizes"));
+CONVXLA_XLA_KERNEL("ConvxlaConvBackpropFilter", BareKernel<Kind::kBackwardFilter>,
+                   .CompileTimeConstantInput("filter_sizes"));
+CONVXLA_XLA_KERNEL("ConvxlaFusedConv", FusedKernel, );
+CONVXLA_XLA_KERNEL("ConvxlaRewrittenConv", RewrittenKernel, );
+
+XLA_FFI_REGISTER_HANDLER(xla::ffi::GetXlaFfiApi(), kCustomCallTarget, "Host", convxla_xla_cpu);
+XLA_FFI_REGISTER_HANDLER(xla::ffi::GetXlaFfiApi(), kCustomCallTarget, "CUDA", convxla_xla_gpu);
+[[maybe_unused]] const bool kQueryIsSet =
+    (convxla_set_determinism_query(tf::OpDeterminismRequired), true);
+
+}  // namespace
+}  // namespace convxla

@@ -1,0 +1,10 @@
+load("//pip_package/bazel:rules.bzl", "convxla_folder")
+
+convxla_folder(
+    name = "depthwise",
+    visibility = [
+        "//ops/cpu:__subpackages__",
+        "//ops/engine:__pkg__",
+    ],
+    deps = ["//ops/cpu"],
+)

@@ -1,0 +1,44 @@
+#ifndef OPS_CPU_DIRECT_DIRECT_FILTER_JOB_H_
+#define OPS_CPU_DIRECT_DIRECT_FILTER_JOB_H_
+
+#include "ops/cpu/call.h"
+#include "ops/cpu/direct/patch.h"
+
+namespace convxla::cpu {
+
+// A filter gradient as an implicit matrix product: (taps x input channels) by pixels by output
+// channels.
+//
+// A task owns a block of the filter that fits in cache and runs over blocks of pixels. Where that
+// gives too few tasks, the pixels are divided into parts too, and the parts' sums added in order.
+class DirectFilterJob {
+ public:
+  DirectFilterJob(const Problem& problem, const Correlation& c, int workers);
+
+  int64_t scratch_bytes() const { return scratch_.bytes(); }
+  double cost() const;
+  bool Run(const Call& call) const;
+
+ private:
+  // The sums of a part: [group][tap][input channel][sums_step_].
+  char* Sums(const Call& call, int64_t part, int64_t group) const;
+  void RunTask(const Call& call, int64_t task, char* local) const;
+  void AddParts(const Call& call) const;
+
+  const Correlation& c_;
+  const ProductKernels& kernels_;
+  int workers_;
+  Split channels_, panels_, panel_runs_, parts_;
+  PixelBlocks blocks_;
+  Patch patch_;
+  int64_t sums_step_;
+  bool sums_in_result_;  // The first part's.
+
+  ScratchLayout scratch_;
+  int64_t sums_at_, locals_at_, local_bytes_;
+  int64_t patch_at_, panels_at_, segments_at_;  // In a worker's part.
+};
+
+}  // namespace convxla::cpu
+
+#endif  // OPS_CPU_DIRECT_DIRECT_FILTER_JOB_H_

@@ -1,0 +1,51 @@
+#ifndef OPS_CPU_DIRECT_DIRECT_JOB_H_
+#define OPS_CPU_DIRECT_DIRECT_JOB_H_
+
+#include "ops/cpu/call.h"
+#include "ops/cpu/direct/patch.h"
+
+namespace convxla::cpu {
+
+// A correlation as an implicit matrix product: pixels by (taps x input channels) by output
+// channels.
+//
+// A task is a block of pixels and a run of filter panels. For each block of input channels it
+// copies the patch and sweeps register tiles over it, with the panels streaming from the
+// second-level cache.
+class DirectJob {
+ public:
+  DirectJob(const Problem& problem, const Correlation& c, int workers);
+
+  int64_t scratch_bytes() const { return scratch_.bytes(); }
+  double cost() const;
+  bool Run(const Call& call) const;
+
+ private:
+  int64_t Elements(int64_t channels) const {
+    return CeilDiv(channels, kernels_.channels_per_element);
+  }
+  void PackPanel(const Call& call, int64_t group, Range channels, Range columns, char* to) const;
+  char* SharedPanel(const Call& call, int64_t group, int64_t channel_block, int64_t panel) const;
+  void RunTask(const Call& call, int64_t task, char* local) const;
+
+  const Correlation& c_;
+  const ProductKernels& kernels_;
+  int workers_;
+  bool narrow_;  // So few output channels that lanes run along the sum instead.
+  Split channels_, panels_, panel_runs_;
+  PixelBlocks blocks_;
+  Patch patch_;
+  int64_t panel_bytes_;
+  // Whether the filter is packed once for all tasks. When few blocks of pixels use it, each task
+  // packs its own part instead, which then never leaves the cache.
+  bool shared_filter_;
+  int64_t sums_step_;
+
+  ScratchLayout scratch_;
+  int64_t filter_at_, locals_at_, local_bytes_;
+  int64_t patch_at_, sums_at_, panels_at_, tables_at_;  // In a worker's part.
+};
+
+}  // namespace convxla::cpu
+
+#endif  // OPS_CPU_DIRECT_DIRECT_JOB_H_

@@ -1,0 +1,172 @@
+#include "ops/cpu/winograd/winograd_filter_job.h"
+
+#include <atomic>
+
+#include "ops/cpu/instruction_set.h"
+#include "ops/cpu/reduction.h"
+
+namespace convxla::cpu {
+namespace {
+
+// The tiles in one running sum: both operands of that many fit in the first-level cache.
+constexpr int64_t kSumLength = 56;
+
+}  // namespace
+
+WinogradFilterJob::WinogradFilterJob(const Problem&, const Correlation& c, int workers, int points,
+                                     WinogradSchedule schedule)
+    : WinogradGroups(c, workers, points, schedule),
+      in_blocks_(Split::Even(tiles_.depth(), WinogradTiles::kBlock, 16)),
+      out_blocks_(Split::Even(c.out_channels, WinogradTiles::kBlock, 16)),
+      pitch_(std::max(in_blocks_.block, out_blocks_.block)) {
+  const int64_t count = tiles_.count();
+  tile_blocks_ = few_tiles_ ? Split{count, count}
+                            : Split::Into(count, RoundUp(CeilDiv(count, kSumLength), workers));
+  // The inverse transform magnifies rounding errors, so each addition counts for several.
+  parts_ = Split::Into(tile_blocks_.count(),
+                       ReductionParts(16 * tile_blocks_.count(), 1, workers, count / 1024));
+  point_step_ = SpreadPitch(tile_blocks_.block * pitch_);
+  sums_row_step_ = SpreadPitch(tiles_.points() * out_blocks_.block);
+  sums_floats_ = in_blocks_.block * sums_row_step_;
+
+  const double transformed =
+      1. * (in_blocks_.count() + out_blocks_.count()) * tiles_.points() * point_step_;
+  ScratchLayout local;
+  own_at_ = local.Add(few_tiles_ ? sums_floats_ : transformed, kFloat);
+  temporary_at_ = local.Add(WinogradTiles::kTemporaryFloats, kFloat);
+  local_bytes_ = local.bytes();
+  shared_at_ =
+      scratch_.Add(few_tiles_ ? transformed : 1. * parts_.count() * pairs() * sums_floats_, kFloat);
+  locals_at_ = scratch_.Add(workers, local_bytes_);
+}
+
+double WinogradFilterJob::cost() const {
+  const double in = CeilDiv(tiles_.depth(), kernels_.lanes),
+               out = CeilDiv(c_.out_channels, kernels_.lanes);
+  const double depth = tiles_.depth();
+  const double per_tile = depth * std::max(out, 1.5) * 1.15 + (few_tiles_ ? 14 : 8) * (in + out) +
+                          6 * out + 12. * depth / c_.in_channels + 24;
+  const double per_weight = few_tiles_ ? 7 : 20. * parts_.count();
+  return c_.groups * (tiles_.points() * (tiles_.count() * per_tile + depth * out * per_weight) *
+                          CyclesPerVector(kernels_) +
+                      4000);
+}
+
+void WinogradFilterJob::TransformTile(const Call& call, int64_t group, int64_t tile, float* slot,
+                                      float* temporary) const {
+  const int64_t block_step = tiles_.points() * point_step_;
+  for (int64_t i = 0; i < in_blocks_.count(); ++i) {
+    tiles_.TransformInput(call, group, tile, in_blocks_[i], {slot + i * block_step, point_step_},
+                          temporary);
+  }
+  for (int64_t i = 0; i < out_blocks_.count(); ++i) {
+    tiles_.TransformOutputGradient(call, group, tile, out_blocks_[i],
+                                   {slot + (in_blocks_.count() + i) * block_step, point_step_},
+                                   temporary);
+  }
+}
+
+void WinogradFilterJob::Multiply(const float* transformed, int64_t slots, int64_t pair, float* sums,
+                                 bool accumulate, Prefetcher& ahead) const {
+  const int64_t in_block = pair / out_blocks_.count(), out_block = pair % out_blocks_.count();
+  const int64_t channels = in_blocks_[in_block].size;
+  const Split panels = Panels(out_blocks_[out_block].size, kernels_),
+              pieces = Split::Even(slots, kSumLength);
+  Tile tile{{}, kOneSegment, 1, 0, pitch_};
+  tile.b_step = pitch_;
+  tile.sums_step = sums_row_step_;
+  for (int64_t point = 0; point < tiles_.points(); ++point) {
+    for (int64_t slot = 0; slot < slots; slot += pieces.block) {
+      const auto operand = [&](int64_t block) {
+        return transformed + (block * tiles_.points() + point) * point_step_ + slot * pitch_;
+      };
+      const float *a = operand(in_block), *b = operand(in_blocks_.count() + out_block);
+      tile.length = std::min(pieces.block, slots - slot);
+      tile.accumulate = accumulate || slot > 0;
+      // Between them, the tiles fetch the next piece of each operand.
+      const int64_t piece_floats = tile.length * pitch_;
+      int64_t fetched = 0;
+      for (int64_t column = 0; column < panels.total; column += panels.block) {
+        const int64_t columns = std::min(panels.block, panels.total - column);
+        tile.b = b + column;
+        for (int64_t first = 0; first < channels; first += kTileRows, fetched += tile.length * 16) {
+          const int64_t rows = std::min<int64_t>(kTileRows, channels - first);
+          for (int r = 0; r < rows; ++r) tile.a[r] = a + first + r;
+          tile.sums = sums + first * sums_row_step_ + point * out_blocks_.block + column;
+          tile.prefetch = fetched < piece_floats       ? b + piece_floats + fetched
+                          : fetched < 2 * piece_floats ? a + fetched
+                                                       : nullptr;
+          ahead.Step();
+          TileFor(kernels_, rows, columns)(tile);
+        }
+      }
+    }
+  }
+}
+
+bool WinogradFilterJob::Store(const Call& call, int64_t group, int64_t pair, float* sums,
+                              float* temporary) const {
+  const Range stacked = in_blocks_[pair / out_blocks_.count()],
+              channels = out_blocks_[pair % out_blocks_.count()];
+  bool finite = true;
+  for (int64_t row = stacked.begin; row < stacked.end(); ++row, sums += sums_row_step_) {
+    finite &= tiles_.StoreFilterGradient(call, group, row, channels, {sums, out_blocks_.block},
+                                         temporary);
+  }
+  return finite;
+}
+
+bool WinogradFilterJob::RunManyTiles(const Call& call, int64_t group) const {
+  const auto sums = [&](int64_t part, int64_t pair) {
+    return At<float>(call.scratch(), shared_at_) + (part * pairs() + pair) * sums_floats_;
+  };
+  call.ParallelFor(parts_.count(), workers_, [&](int64_t part, int worker) {
+    float* const transformed = Local(call, worker, own_at_);
+    Prefetcher ahead;
+    for (int64_t block = parts_[part].begin; block < parts_[part].end(); ++block) {
+      const Range tiles = tile_blocks_[block];
+      for (int64_t i = 0; i < tiles.size; ++i) {
+        TransformTile(call, group, tiles.begin + i, transformed + i * pitch_,
+                      Local(call, worker, temporary_at_));
+      }
+      ahead.Clear();
+      for (const PixelBlock& next :
+           tiles_.PixelsOf(block + 1 < parts_[part].end() ? tile_blocks_[block + 1] : Range{})) {
+        ahead.AddInput(call, c_, next, {0, c_.in_channels});
+        ahead.AddOutput(call, c_, next, {0, c_.out_channels});
+      }
+      ahead.Start(tiles_.points() * CeilDiv(tiles_.depth(), kTileRows) *
+                  Panels(c_.out_channels, kernels_).count());
+      for (int64_t pair = 0; pair < pairs(); ++pair) {
+        Multiply(transformed, tiles.size, pair, sums(part, pair), block > parts_[part].begin,
+                 ahead);
+      }
+    }
+  });
+  std::atomic<bool> finite = true;
+  call.ParallelFor(pairs(), workers_, [&](int64_t pair, int worker) {
+    for (int64_t part = 1; part < parts_.count(); ++part)
+      AddTo(sums(0, pair), sums(part, pair), sums_floats_);
+    if (!Store(call, group, pair, sums(0, pair), Local(call, worker, temporary_at_)))
+      finite = false;
+  });
+  return finite;
+}
+
+bool WinogradFilterJob::RunFewTiles(const Call& call, int64_t group) const {
+  float* const transformed = At<float>(call.scratch(), shared_at_);
+  call.ParallelFor(tiles_.count(), workers_, [&](int64_t tile, int worker) {
+    TransformTile(call, group, tile, transformed + tile * pitch_,
+                  Local(call, worker, temporary_at_));
+  });
+  std::atomic<bool> finite = true;
+  call.ParallelFor(pairs(), workers_, [&](int64_t pair, int worker) {
+    float* const sums = Local(call, worker, own_at_);
+    Prefetcher nothing;
+    Multiply(transformed, tiles_.count(), pair, sums, false, nothing);
+    if (!Store(call, group, pair, sums, Local(call, worker, temporary_at_))) finite = false;
+  });
+  return finite;
+}
+
+}  // namespace convxla::cpu

@@ -1,0 +1,10 @@
+load("//pip_package/bazel:rules.bzl", "convxla_folder")
+
+convxla_folder(
+    name = "algorithms",
+    visibility = ["//ops/gpu/cuda:__pkg__", "//tests:__subpackages__"],
+    deps = [
+        "//ops/core",
+        "//ops/gpu/kernels",
+    ],
+)

@@ -1,0 +1,163 @@
+#include "ops/gpu/kernels/implicit_gemm.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "ops/core/arithmetic.h"
+#include "ops/gpu/algorithms/algorithms.h"
+#include "ops/gpu/algorithms/arguments.h"
+#include "ops/gpu/algorithms/passes.h"
+
+namespace convxla::cuda {
+namespace {
+
+constexpr int64_t kMostBlocksAcross = 65535;
+
+struct Tile {
+  int rows, columns, warp_rows;
+};
+
+kernels::GemmAxis DescribeAxis(const Axis& axis, bool input_gradient) {
+  kernels::GemmAxis described{};
+  const int phases = input_gradient ? axis.stride : 1,
+            common = std::gcd(axis.stride, axis.dilation);
+  described.phases = MakeDivisor(phases);
+  described.image_size = input_gradient ? axis.output() : axis.input;
+  described.result_size = input_gradient ? axis.input : axis.output();
+  described.filter_size = axis.filter;
+  described.step = input_gradient ? 1 : axis.stride;
+  described.tap_step = input_gradient ? -axis.dilation / common : axis.dilation;
+  described.tap_stride = input_gradient ? axis.stride / common : 1;
+  for (int phase = 0; phase < phases; ++phase) {
+    // The first tap that lands on this phase, if any does.
+    int64_t first = 0;
+    const auto reach = [&] { return phase + axis.pad_low - first * axis.dilation; };
+    while (first < axis.filter && reach() % phases) ++first;
+    described.phase[phase] = {MakeDivisor(CeilDiv(described.result_size - phase, phases)),
+                              MakeDivisor(CeilDiv(axis.filter - first, described.tap_stride)),
+                              static_cast<int>(input_gradient ? reach() / phases : -axis.pad_low),
+                              static_cast<int>(first)};
+  }
+  return described;
+}
+
+// The sizes of a problem's products; with phases, of the largest.
+struct Products {
+  explicit Products(const Problem& problem) {
+    const bool input = problem.kind == Kind::kBackwardInput;
+    depth = input ? problem.group_out_channels() : problem.group_in_channels();
+    columns = input ? problem.group_in_channels() : problem.group_out_channels();
+    rows = problem.batch;
+    terms = depth;
+    for (const Axis& axis : problem.axes) {
+      phases *= input ? axis.stride : 1;
+      rows *= input ? CeilDiv(axis.input, axis.stride) : axis.output();
+      terms *= CeilDiv(axis.filter, input ? axis.stride / std::gcd(axis.stride, axis.dilation) : 1);
+    }
+    if (problem.kind == Kind::kBackwardFilter) std::swap(rows, terms);
+  }
+  int64_t rows, columns, terms, depth, phases = 1;
+};
+
+class ImplicitGemm : public Algorithm {
+ public:
+  // The sum is split until each multiprocessor has `waves` blocks; 0 leaves it whole.
+  ImplicitGemm(Traits traits, Tile tile, int waves, const DeviceDescription& device)
+      : Algorithm(std::move(traits)), tile_(tile), waves_(waves), device_(device) {}
+
+  std::string Refusal(const Problem& problem, const Resources& resources) const override {
+    if (problem.type != DType::kF32 || !resources.tensor_cores || device_.compute_capability < 80)
+      return "takes float32 with TF32 on, from compute capability 8.0";
+    if (std::string refusal = SmallImageRefusal(problem); !refusal.empty()) return refusal;
+    if (SharedBytes(problem) > device_.shared_bytes) return "needs more shared memory";
+    if (problem.kind == Kind::kBackwardInput &&
+        std::max(problem.axes[1].stride, problem.axes[2].stride) > kernels::kMostPhases) {
+      return "takes input gradients with strides of up to 4";
+    }
+    const Products products(problem);
+    if (CeilDiv(products.columns, tile_.columns) * problem.groups > kMostBlocksAcross)
+      return "has too many groups";
+    if (tile_.columns > 32 && 2 * products.columns <= tile_.columns)
+      return "would leave half of each tile empty";
+    if (waves_ && Parts(problem, products, waves_) == Parts(problem, products, waves_ / 2))
+      return "would split the sum no further";
+    return "";
+  }
+  int64_t ScratchBytes(const Problem& problem, const Resources&) const override {
+    return waves_ ? Parts(problem, Products(problem), waves_) * problem.result().bytes() : 0;
+  }
+  // Timing is skipped where most of the GPU would idle or most of each tile be empty.
+  double Cost(const Problem& problem, const Resources&) const override {
+    const Products products(problem);
+    const bool idle = !waves_ && Parts(problem, products, 1) >= 8;
+    return idle || products.columns * products.depth == 1 ? 10 : 1;
+  }
+
+  void Run(const Problem& problem, const Resources&, const Operands& operands, void* scratch,
+           Device& device) const override {
+    RequireAligned(operands);
+    KernelQueue& queue = dynamic_cast<KernelQueue&>(device);
+    const Products products(problem);
+    const bool input = problem.kind == Kind::kBackwardInput;
+    const int64_t parts = Parts(problem, products, waves_);
+    const int64_t column_tiles = CeilDiv(products.columns, tile_.columns);
+    const kernels::GemmArguments arguments{
+        static_cast<float*>(input ? operands.output : operands.input),
+        static_cast<float*>(problem.kind == Kind::kBackwardFilter ? operands.output
+                                                                  : operands.filter),
+        parts > 1 ? ArgumentsOfParts(problem, scratch) : ArgumentsOfResult(problem, operands),
+        DescribeAxis(problem.axes[1], input),
+        DescribeAxis(problem.axes[2], input),
+        MakeDivisor(products.depth),
+        MakeDivisor(column_tiles),
+        MakeDivisor(parts),
+        static_cast<int>(problem.batch),
+        static_cast<int>(products.columns),
+        static_cast<int>(problem.groups)};
+    const auto lanes = [](int64_t count) { return count % 4 ? 1 : 4; };
+    queue.Launch({Instance("ImplicitGemm", KernelKind(problem), tile_.rows, tile_.columns,
+                           tile_.warp_rows, lanes(products.depth),
+                           lanes(problem.group_out_channels()), lanes(products.columns)),
+                  {CeilDiv(products.rows, tile_.rows), column_tiles * problem.groups,
+                   products.phases * parts},
+                  tile_.rows / tile_.warp_rows * tile_.columns,
+                  SharedBytes(problem),
+                  &arguments});
+    if (parts > 1) LaunchSum(queue, problem, scratch, parts, operands);
+  }
+
+ private:
+  int64_t SharedBytes(const Problem& problem) const {
+    return 4 * kernels::kStages *
+           kernels::StageFloats(KernelKind(problem), tile_.rows, tile_.columns);
+  }
+  int64_t Parts(const Problem& problem, const Products& products, int waves) const {
+    const int64_t blocks = CeilDiv(products.rows, tile_.rows) *
+                           CeilDiv(products.columns, tile_.columns) * problem.groups *
+                           products.phases;
+    const int64_t slices = CeilDiv(products.terms, kernels::kSliceDepth);
+    const int64_t most = std::min(slices / 2, waves * device_.multiprocessors / blocks);
+    return most > 1 ? CeilDiv(slices, CeilDiv(slices, most)) : 1;
+  }
+
+  Tile tile_;
+  int waves_;
+  DeviceDescription device_;
+};
+
+}  // namespace
+
+AlgorithmList ImplicitGemmAlgorithms(const DeviceDescription& device) {
+  AlgorithmList algorithms;
+  for (const Tile tile : {Tile{64, 64, 32}, {128, 64, 64}, {128, 128, 64}, {64, 32, 32}}) {
+    for (const int waves : {0, 1, 2, 4}) {
+      Algorithm::Traits traits{
+          Concat("implicit_", tile.rows, "x", tile.columns, waves ? Concat("_split", waves) : "")};
+      traits.layout = Layout::kChannelsLast;
+      algorithms.push_back(std::make_shared<ImplicitGemm>(traits, tile, waves, device));
+    }
+  }
+  return algorithms;
+}
+
+}  // namespace convxla::cuda

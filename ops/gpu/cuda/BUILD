@@ -1,0 +1,31 @@
+load("@tensorflow//:features.bzl", "HAS_CUDA_HEADERS")
+load("//pip_package/bazel:rules.bzl", "convxla_library")
+
+package(default_visibility = ["//tests:__subpackages__"])
+
+convxla_library(
+    name = "back_end",
+    srcs = glob(["*.cc"], exclude = ["unavailable.cc"]),
+    hdrs = glob(["*.h"]),
+    copts = ["-Wno-deprecated-declarations"],
+    linkopts = ["-ldl"],
+    tags = ["manual"],
+    textual_hdrs = ["//ops/gpu/kernels:source"],
+    deps = [
+        "//ops/gpu/algorithms",
+        "//ops/plan",
+        "@tensorflow//:cuda_headers",
+    ],
+)
+
+convxla_library(
+    name = "unavailable",
+    hdrs = ["cuda_device.h"],
+    deps = ["//ops/core"],
+)
+
+alias(
+    name = "cuda",
+    actual = ":back_end" if HAS_CUDA_HEADERS else ":unavailable",
+    visibility = ["//ops/engine:__pkg__", "//tests:__subpackages__"],
+)

@@ -1,0 +1,72 @@
+#include "ops/gpu/cuda/kernel_compiler.h"
+
+#include <cctype>
+#include <memory>
+#include <vector>
+
+#include "ops/core/error.h"
+#include "ops/gpu/cuda/libraries.h"
+
+namespace convxla::cuda {
+namespace {
+
+constexpr char kSource[] =
+#include "ops/gpu/kernels/source.inc"
+    ;
+
+int NewestArchitectureUpTo(int compute_capability) {
+  int count = 0, newest = 0;
+  Check(GetNvrtc().nvrtcGetNumSupportedArchs(&count), "nvrtcGetNumSupportedArchs");
+  std::vector<int> supported(count);
+  Check(GetNvrtc().nvrtcGetSupportedArchs(supported.data()), "nvrtcGetSupportedArchs");
+  for (int architecture : supported) {
+    if (architecture <= compute_capability) newest = std::max(newest, architecture);
+  }
+  if (newest) return newest;
+  Fail(ErrorCode::kFailedPrecondition, "NVRTC ", NvrtcVersion(), " no longer compiles for sm_",
+       compute_capability,
+       ". Install the CUDA 12 libraries: pip install 'tensorflow[and-cuda]==2.22.*'");
+}
+
+}  // namespace
+
+std::string EntryName(const std::string& kernel) {
+  std::string name = "convxla_";
+  for (const unsigned char c : kernel) {
+    if (c != ' ' && c != '>') name += std::isalnum(c) ? c : '_';
+  }
+  return name;
+}
+
+std::string CompileKernel(const std::string& kernel, int threads, int compute_capability) {
+  const Nvrtc& nvrtc = GetNvrtc();
+  const int architecture = NewestArchitectureUpTo(compute_capability);
+  const bool exact = architecture == compute_capability;
+  const std::string source =
+      Concat(kSource, "using namespace convxla::cuda::kernels;\nusing Kernel = ", kernel,
+             ";\nextern \"C\" __global__ void __launch_bounds__(", threads, ") ", EntryName(kernel),
+             "(", architecture >= 70 ? "__grid_constant__ " : "",
+             "const Kernel::Arguments a) { Kernel::Run(a); }\n");
+  nvrtcProgram program;
+  Check(nvrtc.nvrtcCreateProgram(&program, source.c_str(), "kernels.cu", 0, nullptr, nullptr),
+        "nvrtcCreateProgram");
+  const std::shared_ptr<void> owner(nullptr, [&](void*) { nvrtc.nvrtcDestroyProgram(&program); });
+  const auto read = [&](auto get_size, auto get) {
+    size_t size = 0;
+    Check(get_size(program, &size), "reading NVRTC's output");
+    std::string text(size, '\0');
+    Check(get(program, text.data()), "reading NVRTC's output");
+    return text;
+  };
+  const std::string target = Concat(exact ? "-arch=sm_" : "-arch=compute_", architecture);
+  // Without fused multiply-adds, the epilogue rounds as it does on the CPU.
+  const char* options[] = {target.c_str(), "-std=c++17", "-fmad=false", "-default-device"};
+  if (nvrtc.nvrtcCompileProgram(program, std::size(options), options) != NVRTC_SUCCESS) {
+    Fail(ErrorCode::kInternal, "NVRTC could not compile ", kernel, ": ",
+         read(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).c_str());
+  }
+  return exact ? read(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+               : read(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX);
+}
+
+}  // namespace convxla::cuda

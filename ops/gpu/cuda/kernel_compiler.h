@@ -1,0 +1,16 @@
+#ifndef OPS_GPU_CUDA_KERNEL_COMPILER_H_
+#define OPS_GPU_CUDA_KERNEL_COMPILER_H_
+
+#include <string>
+
+namespace convxla::cuda {
+
+// A module with one kernel, as KernelCall names it: machine code, or PTX if the GPU is newer than
+// NVRTC.
+std::string CompileKernel(const std::string& kernel, int threads, int compute_capability);
+// The kernel's name in that module, which profilers show.
+std::string EntryName(const std::string& kernel);
+
+}  // namespace convxla::cuda
+
+#endif  // OPS_GPU_CUDA_KERNEL_COMPILER_H_

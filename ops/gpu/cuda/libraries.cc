@@ -1,0 +1,154 @@
+#include "ops/gpu/cuda/libraries.h"
+
+#include <dlfcn.h>
+
+#include <mutex>
+#include <vector>
+
+#include "ops/core/error.h"
+#include "ops/gpu/cuda/cuda_device.h"
+
+namespace convxla::cuda {
+namespace {
+
+constexpr char kInstallAll[] = "Install it with: pip install 'tensorflow[and-cuda]==2.22.*'";
+
+std::mutex folders_mutex;
+std::vector<std::string>& Folders() {
+  static auto* const folders = new std::vector<std::string>;
+  return *folders;
+}
+
+// A copy that the process already has comes first, so that there are never two.
+void* Open(const std::string& file) {
+  if (void* handle = dlopen(file.c_str(), RTLD_NOW | RTLD_NOLOAD)) return handle;
+  const std::lock_guard<std::mutex> lock(folders_mutex);
+  for (const std::string& folder : Folders()) {
+    if (void* handle = dlopen((folder + "/" + file).c_str(), RTLD_NOW)) return handle;
+  }
+  return dlopen(file.c_str(), RTLD_NOW);
+}
+
+// Only its version may be asked of this: cuDNN aborts if it does any work without cuBLASLt.
+const Cudnn& BareCudnn() {
+  static const Cudnn* const cudnn = new Cudnn("libcudnn.so.9", kInstallAll);
+  return *cudnn;
+}
+
+// The other libraries must be of the CUDA release that cuDNN was built for.
+template <class Type>
+const Type* OpenForCudnn(const char* stem, const char* package) {
+  const size_t major = BareCudnn().cudnnGetCudartVersion() / 1000;
+  return new Type(Concat(stem, ".so.", major),
+                  Concat("Install it with: pip install ", package, major == 12 ? "-cu12" : ""));
+}
+
+[[noreturn]] void FailCall(bool out_of_memory, const char* what, const std::string& message) {
+  Fail(out_of_memory ? ErrorCode::kResourceExhausted : ErrorCode::kInternal, what, ": ", message);
+}
+
+}  // namespace
+
+void AddLibraryFolder(const std::string& folder) {
+  const std::lock_guard<std::mutex> lock(folders_mutex);
+  Folders().push_back(folder);
+}
+
+Library::Library(const std::string& file, const std::string& advice)
+    : file_(file), advice_(advice), handle_(Open(file)) {
+  if (!handle_)
+    Fail(ErrorCode::kFailedPrecondition, "cannot load ", file, " (", dlerror(), "). ", advice);
+}
+
+void* Library::Symbol(const char* name) const {
+  void* symbol = dlsym(handle_, name);
+  if (!symbol)
+    Fail(ErrorCode::kFailedPrecondition, file_, " is too old: it has no ", name, ". ", advice_);
+  return symbol;
+}
+
+const Driver& GetDriver() {
+  static const Driver* const driver = [] {
+    auto opened =
+        std::make_unique<Driver>("libcuda.so.1", "Install NVIDIA's driver, for CUDA 12 or later");
+    if (const CUresult status = opened->cuInit(0)) {
+      Fail(ErrorCode::kFailedPrecondition, "NVIDIA's driver finds no usable GPU: cuInit gave ",
+           static_cast<int>(status));
+    }
+    return opened.release();
+  }();
+  return *driver;
+}
+
+const Cudnn& GetCudnn() {
+  [[maybe_unused]] static const Library* const light =
+      OpenForCudnn<Library>("libcublasLt", "nvidia-cublas");
+  GetNvrtc();  // cuDNN compiles some engines with it, and looks for it by name.
+  return BareCudnn();
+}
+
+const Cublas& GetCublas() {
+  GetCudnn();
+  static const Cublas* const cublas = OpenForCudnn<Cublas>("libcublas", "nvidia-cublas");
+  return *cublas;
+}
+
+const Nvrtc& GetNvrtc() {
+  static const Nvrtc* const nvrtc = [] {
+    const Nvrtc* opened = OpenForCudnn<Nvrtc>("libnvrtc", "nvidia-cuda-nvrtc");
+    // NVRTC opens this by name, which fails outside the loader's path unless it is open already.
+    int major = 0, minor = 0;
+    opened->nvrtcVersion(&major, &minor);
+    Open(Concat("libnvrtc-builtins.so.", major, ".", minor));
+    return opened;
+  }();
+  return *nvrtc;
+}
+
+std::string CudnnVersion() {
+  const size_t version = GetCudnn().cudnnGetVersion();
+  return Concat(version / 10000, ".", version / 100 % 100, ".", version % 100);
+}
+
+std::string CublasVersion() {
+  std::string text;
+  for (libraryPropertyType part : {MAJOR_VERSION, MINOR_VERSION, PATCH_LEVEL}) {
+    int number = 0;
+    Check(GetCublas().cublasGetProperty(part, &number), "cublasGetProperty");
+    text += Concat(text.empty() ? "" : ".", number);
+  }
+  return text;
+}
+
+std::string NvrtcVersion() {
+  int major = 0, minor = 0;
+  Check(GetNvrtc().nvrtcVersion(&major, &minor), "nvrtcVersion");
+  return Concat(major, ".", minor);
+}
+
+void Check(CUresult status, const char* what) {
+  if (status == CUDA_SUCCESS) return;
+  const char* message = nullptr;
+  GetDriver().cuGetErrorString(status, &message);
+  FailCall(status == CUDA_ERROR_OUT_OF_MEMORY, what, message ? message : "unknown CUDA error");
+}
+
+void Check(cudnnStatus_t status, const char* what) {
+  if (status == CUDNN_STATUS_SUCCESS) return;
+  char detail[256] = "";
+  GetCudnn().cudnnGetLastErrorString(detail, sizeof detail);
+  FailCall(status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED, what,
+           Concat(GetCudnn().cudnnGetErrorString(status), " ", detail));
+}
+
+void Check(cublasStatus_t status, const char* what) {
+  if (status != CUBLAS_STATUS_SUCCESS)
+    FailCall(status == CUBLAS_STATUS_ALLOC_FAILED, what, GetCublas().cublasGetStatusString(status));
+}
+
+void Check(nvrtcResult status, const char* what) {
+  if (status != NVRTC_SUCCESS)
+    FailCall(status == NVRTC_ERROR_OUT_OF_MEMORY, what, GetNvrtc().nvrtcGetErrorString(status));
+}
+
+}  // namespace convxla::cuda

@@ -1,0 +1,130 @@
+// NVIDIA's libraries, opened on first use. Each getter throws, saying what to install, if its
+// library is missing or too old.
+#ifndef OPS_GPU_CUDA_LIBRARIES_H_
+#define OPS_GPU_CUDA_LIBRARIES_H_
+
+#include <cublas_v2.h>
+#include <cuda.h>
+#include <cudnn.h>
+#include <nvrtc.h>
+
+#include <string>
+
+namespace convxla::cuda {
+
+class Library {
+ public:
+  Library(const std::string& file, const std::string& advice);
+
+ protected:
+  void* Symbol(const char* name) const;
+
+ private:
+  std::string file_, advice_;
+  void* handle_;
+};
+
+// The headers rename some functions to their _v2 with macros, so the name is expanded first.
+#define CONVXLA_QUOTE(name) #name
+#define CONVXLA_FUNCTION(name) \
+  decltype(&::name) name = reinterpret_cast<decltype(&::name)>(Symbol(CONVXLA_QUOTE(name)))
+
+struct Driver : Library {
+  using Library::Library;
+  CONVXLA_FUNCTION(cuInit);
+  CONVXLA_FUNCTION(cuDriverGetVersion);
+  CONVXLA_FUNCTION(cuGetErrorString);
+  CONVXLA_FUNCTION(cuDeviceGet);
+  CONVXLA_FUNCTION(cuDeviceGetName);
+  CONVXLA_FUNCTION(cuDeviceGetAttribute);
+  CONVXLA_FUNCTION(cuDevicePrimaryCtxRetain);
+  CONVXLA_FUNCTION(cuCtxGetCurrent);
+  CONVXLA_FUNCTION(cuCtxGetDevice);
+  CONVXLA_FUNCTION(cuCtxPushCurrent);
+  CONVXLA_FUNCTION(cuCtxPopCurrent);
+  CONVXLA_FUNCTION(cuStreamGetCtx);
+  CONVXLA_FUNCTION(cuStreamSynchronize);
+  CONVXLA_FUNCTION(cuMemAllocFromPoolAsync);
+  CONVXLA_FUNCTION(cuMemFreeAsync);
+  CONVXLA_FUNCTION(cuMemPoolCreate);
+  CONVXLA_FUNCTION(cuMemPoolSetAttribute);
+  CONVXLA_FUNCTION(cuMemsetD8Async);
+  CONVXLA_FUNCTION(cuMemcpyHtoDAsync);
+  CONVXLA_FUNCTION(cuMemcpyDtoHAsync);
+  CONVXLA_FUNCTION(cuModuleLoadData);
+  CONVXLA_FUNCTION(cuModuleGetFunction);
+  CONVXLA_FUNCTION(cuFuncSetAttribute);
+  CONVXLA_FUNCTION(cuLaunchKernel);
+  CONVXLA_FUNCTION(cuEventCreate);
+  CONVXLA_FUNCTION(cuEventDestroy);
+  CONVXLA_FUNCTION(cuEventRecord);
+  CONVXLA_FUNCTION(cuEventSynchronize);
+  CONVXLA_FUNCTION(cuEventElapsedTime);
+};
+
+struct Cudnn : Library {
+  using Library::Library;
+  CONVXLA_FUNCTION(cudnnGetVersion);
+  CONVXLA_FUNCTION(cudnnGetCudartVersion);
+  CONVXLA_FUNCTION(cudnnGetErrorString);
+  CONVXLA_FUNCTION(cudnnGetLastErrorString);
+  CONVXLA_FUNCTION(cudnnCreate);
+  CONVXLA_FUNCTION(cudnnSetStream);
+  CONVXLA_FUNCTION(cudnnBackendCreateDescriptor);
+  CONVXLA_FUNCTION(cudnnBackendDestroyDescriptor);
+  CONVXLA_FUNCTION(cudnnBackendSetAttribute);
+  CONVXLA_FUNCTION(cudnnBackendGetAttribute);
+  CONVXLA_FUNCTION(cudnnBackendFinalize);
+  CONVXLA_FUNCTION(cudnnBackendExecute);
+};
+
+struct Cublas : Library {
+  using Library::Library;
+  CONVXLA_FUNCTION(cublasCreate);
+  CONVXLA_FUNCTION(cublasGetProperty);
+  CONVXLA_FUNCTION(cublasGetStatusString);
+  CONVXLA_FUNCTION(cublasSetStream);
+  CONVXLA_FUNCTION(cublasSetMathMode);
+  // The header overloads this name.
+  using Gemm = cublasStatus_t (*)(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int,
+                                  int, const void*, const void*, cudaDataType, int, const void*,
+                                  cudaDataType, int, const void*, void*, cudaDataType, int,
+                                  cublasComputeType_t, cublasGemmAlgo_t);
+  Gemm cublasGemmEx = reinterpret_cast<Gemm>(Symbol("cublasGemmEx"));
+};
+
+struct Nvrtc : Library {
+  using Library::Library;
+  CONVXLA_FUNCTION(nvrtcVersion);
+  CONVXLA_FUNCTION(nvrtcGetErrorString);
+  CONVXLA_FUNCTION(nvrtcCreateProgram);
+  CONVXLA_FUNCTION(nvrtcDestroyProgram);
+  CONVXLA_FUNCTION(nvrtcCompileProgram);
+  CONVXLA_FUNCTION(nvrtcGetProgramLogSize);
+  CONVXLA_FUNCTION(nvrtcGetProgramLog);
+  CONVXLA_FUNCTION(nvrtcGetNumSupportedArchs);
+  CONVXLA_FUNCTION(nvrtcGetSupportedArchs);
+  CONVXLA_FUNCTION(nvrtcGetCUBINSize);
+  CONVXLA_FUNCTION(nvrtcGetCUBIN);
+  CONVXLA_FUNCTION(nvrtcGetPTXSize);
+  CONVXLA_FUNCTION(nvrtcGetPTX);
+};
+
+const Driver& GetDriver();
+const Cudnn& GetCudnn();
+const Cublas& GetCublas();
+const Nvrtc& GetNvrtc();
+
+std::string CudnnVersion();
+std::string CublasVersion();
+std::string NvrtcVersion();
+
+// Each throws unless the status is success.
+void Check(CUresult status, const char* what);
+void Check(cudnnStatus_t status, const char* what);
+void Check(cublasStatus_t status, const char* what);
+void Check(nvrtcResult status, const char* what);
+
+}  // namespace convxla::cuda
+
+#endif  // OPS_GPU_CUDA_LIBRARIES_H_

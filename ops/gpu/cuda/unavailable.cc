@@ -1,0 +1,19 @@
+// Stands in for the back end where TensorFlow's wheel has no CUDA headers to build it with.
+#include "ops/core/error.h"
+#include "ops/core/json.h"
+#include "ops/gpu/cuda/cuda_device.h"
+
+namespace convxla::cuda {
+
+constexpr char kReason[] =
+    "this build of tf_convxla has no CUDA back end, because the TensorFlow that it was built with "
+    "has no CUDA headers";
+
+std::unique_ptr<Device> MakeDevice(void*, Allocator) {
+  Fail(ErrorCode::kFailedPrecondition, kReason);
+}
+bool IsUsable() { return false; }
+std::string Survey() { return json::Object({{"GPU", json::String(kReason)}}); }
+void AddLibraryFolder(const std::string&) {}
+
+}  // namespace convxla::cuda

@@ -1,0 +1,157 @@
+#include "ops/plan/plan.h"
+
+#include <algorithm>
+
+#include "ops/core/arithmetic.h"
+#include "ops/core/error.h"
+#include "ops/plan/layout.h"
+#include "ops/plan/matrix_product.h"
+
+namespace convxla {
+namespace {
+
+// What a conversion costs for each element, in the cycles of a CPU's Algorithm::Cost(). A GPU's
+// costs are only an order.
+constexpr double kCopyCost = 1;
+
+// True also when two layouts differ only in dimensions of size 1, as with one channel.
+bool SameMemory(const TensorShape& a, const TensorShape& b) {
+  for (int i = 0; i < 5; ++i) {
+    if (a.sizes[i] != b.sizes[i] || (a.sizes[i] > 1 && a.strides[i] != b.strides[i])) return false;
+  }
+  return a.type == b.type;
+}
+
+int64_t Reserve(Plan& plan, int64_t bytes) {
+  const int64_t offset = RoundUp(plan.scratch_bytes, kScratchAlignment);
+  if (bytes > 0) plan.scratch_bytes = offset + bytes;
+  return bytes > 0 ? offset : 0;
+}
+
+// Adds the conversions between the caller's tensors and the algorithm's.
+void Convert(Plan& plan, const Problem& outer, double cost_per_element) {
+  const Problem& inner = plan.inner;
+  const auto convert = [&](void* Operands::* tensor, bool is_result, const TensorShape& callers,
+                           const TensorShape& algorithms, Dims padding = {}) {
+    if (SameMemory(callers, algorithms)) return;
+    if (!is_result) {
+      for (int64_t& low : padding) low = -low;
+    }
+    const Copy copy =
+        is_result ? Copy{algorithms, callers, padding} : Copy{callers, algorithms, padding};
+    plan.conversions.push_back({tensor, is_result, copy, Reserve(plan, algorithms.bytes())});
+    plan.cost += cost_per_element * algorithms.elements();
+  };
+  Dims padding{};
+  for (int i = 0; i < 3; ++i) padding[i + 1] = outer.axes[i].pad_low - inner.axes[i].pad_low;
+  convert(&Operands::input, outer.kind == Kind::kBackwardInput, outer.input(), inner.input(),
+          padding);
+  convert(&Operands::filter, outer.kind == Kind::kBackwardFilter, outer.filter(), inner.filter());
+
+  TensorShape output = outer.output();
+  if (outer.kind == Kind::kFused && !plan.algorithm->traits().fuses_epilogue) {
+    output.type = inner.output().type;
+    plan.sums_offset = Reserve(plan, output.bytes());
+  } else if (outer.kind == Kind::kFused && outer.epilogue.side_input) {
+    convert(&Operands::side_input, false, outer.side_input(), inner.side_input());
+  }
+  convert(&Operands::output, outer.is_forward(), output, inner.output());
+}
+
+Plan PlanWithTraits(const Problem& problem, const std::shared_ptr<const Algorithm>& algorithm,
+                    const Algorithm::Traits& traits, const DeviceDescription& device,
+                    const Resources& resources) {
+  Plan plan{"", algorithm, resources, problem};
+  const std::optional<Problem> inner = Lower(problem, traits, device);
+  plan.refusal = inner ? algorithm->Refusal(*inner, resources)
+                       : "not one matrix product: it takes ungrouped, unpadded NHWC with a 1x1 "
+                         "filter at stride 1 or a filter as large as the input";
+  if (!plan.refusal.empty()) return plan;
+  plan.inner = *inner;
+  plan.cost = algorithm->Cost(plan.inner, resources);
+  Convert(plan, traits.matrix_product ? *AsMatrixProduct(problem) : problem,
+          device.is_gpu ? 0 : kCopyCost);
+  plan.algorithm_offset = Reserve(plan, algorithm->ScratchBytes(plan.inner, resources));
+  return plan;
+}
+
+}  // namespace
+
+std::optional<Problem> Lower(const Problem& problem, const Algorithm::Traits& traits,
+                             const DeviceDescription& device) {
+  std::optional<Problem> inner = traits.matrix_product ? AsMatrixProduct(problem) : problem;
+  if (!inner) return inner;
+  if (!traits.any_type) inner->type = ComputeType(problem, device);
+  if (inner->type != problem.type) {
+    inner->epilogue.out_type = inner->epilogue.side_type = inner->type;
+  }
+  if (problem.kind == Kind::kFused && !traits.fuses_epilogue) {
+    // int8 has no bare form but the fused one with no steps. Libraries serve a float32 result
+    // better. Only an int32 epilogue could tell it from an int32 one, and only for sums above 2^24.
+    if (problem.type != DType::kI8) inner->kind = Kind::kForward;
+    inner->epilogue = {};
+    const bool needs_integers = problem.epilogue.out_type == DType::kI32 &&
+                                problem.taps() * problem.group_in_channels() > 1024;
+    inner->epilogue.out_type = needs_integers ? DType::kI32 : DType::kF32;
+  }
+  for (Axis& axis : inner->axes) {
+    if (traits.asymmetric_padding) break;
+    axis.input += std::abs(axis.pad_high - axis.pad_low);
+    axis.pad_low = axis.pad_high = std::min(axis.pad_low, axis.pad_high);
+  }
+  inner->layout = traits.layout.value_or(problem.layout);
+  if (traits.output_major_filter) {
+    inner->filter_layout =
+        inner->layout == Layout::kChannelsLast ? FilterLayout::kOHWI : FilterLayout::kOIHW;
+  }
+  return inner;
+}
+
+Plan MakePlan(const Problem& problem, std::shared_ptr<const Algorithm> algorithm,
+              const DeviceDescription& device, const Resources& resources, int64_t scratch_limit) {
+  Plan plan = PlanWithTraits(problem, algorithm, algorithm->traits(), device, resources);
+  if (plan.scratch_bytes > scratch_limit && algorithm->traits().layout_optional) {
+    Algorithm::Traits in_place = algorithm->traits();
+    in_place.layout.reset();
+    plan = PlanWithTraits(problem, algorithm, in_place, device, resources);
+  }
+  if (plan.scratch_bytes > scratch_limit) {
+    plan.refusal =
+        Concat("needs ", plan.scratch_bytes, " bytes of scratch; the limit is ", scratch_limit);
+  }
+  return plan;
+}
+
+void RunPlan(const Plan& plan, const Operands& operands, void* scratch, Device& device) {
+  const auto at = [&](int64_t offset) { return static_cast<char*>(scratch) + offset; };
+  Operands outer = operands;
+  if (plan.sums_offset) {
+    outer = {operands.input, operands.filter, at(*plan.sums_offset)};
+  }
+  Operands inner = outer;
+  for (const Conversion& conversion : plan.conversions) {
+    inner.*conversion.tensor = at(conversion.offset);
+    if (conversion.is_result) continue;
+    device.RunCopy(conversion.copy, outer.*conversion.tensor, at(conversion.offset));
+  }
+  plan.algorithm->Run(plan.inner, plan.resources, inner, at(plan.algorithm_offset), device);
+  for (const Conversion& conversion : plan.conversions) {
+    if (!conversion.is_result) continue;
+    device.RunCopy(conversion.copy, at(conversion.offset), outer.*conversion.tensor);
+  }
+  if (plan.sums_offset) {
+    device.RunEpilogue(plan.problem, outer.output, plan.inner.output().type, operands);
+  }
+}
+
+void RunEmpty(const Problem& problem, const Operands& operands, Device& device) {
+  const int64_t bytes = problem.result().bytes();
+  if (bytes == 0) return;
+  if (problem.kind == Kind::kFused) {
+    device.RunEpilogue(problem, nullptr, problem.vector_type(), operands);
+  } else {
+    device.Fill(operands.result(problem.kind), bytes, 0);
+  }
+}
+
+}  // namespace convxla
