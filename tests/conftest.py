@@ -14,5 +14,10 @@ def fresh_engine():
     yield
     tf_convxla.disable()
     autotune.configure(
-        level=4, workspace_limit=256 << 20, allow_transforms=True, denylist="", strict=False
+        level=4,
+        workspace_limit=256 << 20,
+        allow_transforms=True,
+        denylist="",
+        strict=False,
+        kept_filter_limit=256 << 20,
     )

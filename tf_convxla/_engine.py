@@ -54,6 +54,7 @@ _SIGNATURES: dict[str, list[Any]] = {
     "stats": [],
     "records": [],
     "clear": [],
+    "set_kept_filter_limit": [c_int64],
     "add_record": [
         *[c_char_p] * 5,
         c_int32,
@@ -71,6 +72,10 @@ _library = ctypes.CDLL(str(Path(__file__).with_name("libconvxla_engine.so")))
 for _name, _arguments in _SIGNATURES.items():
     getattr(_library, "convxla_" + _name).argtypes = _arguments
     getattr(_library, "convxla_" + _name).restype = c_char_p
+
+# It gives no answer, so it can come between another call and the reading of its answer.
+free_unused_filters = _library.convxla_free_unused_filters
+free_unused_filters.restype = None
 
 
 def _encode(text: str) -> bytes:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import atexit
 import dataclasses
+import gc
 import multiprocessing.util
 import operator
 import os
 import warnings
 from typing import Any
 
+from tensorflow.python.eager import context
+
 from tf_convxla import _denylist, _engine, _files, _tuning_file
+from tf_convxla._library import ops
 
 __all__ = ["Candidate", "Record", "Stats", "clear", "configure", "load", "results", "save", "stats"]
 
@@ -26,6 +31,9 @@ class Stats:
     misses: int
     trials: int  # Candidates timed.
     entries: int
+    # What is held at present, and so no part of a comparison: prepared filters and their memory.
+    kept_filters: int = dataclasses.field(default=0, compare=False)
+    kept_bytes: int = dataclasses.field(default=0, compare=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,7 +81,7 @@ def results() -> list[Record]:
 
 
 def clear() -> None:
-    """Empties the cache and zeroes the counters. Settings and files stay as they are."""
+    """Empties the cache, frees kept filters and zeroes the counters. Settings and files stay."""
     _loaded.clear()
     _engine.call("clear")
 
@@ -85,9 +93,9 @@ def _new_entries() -> list[_tuning_file.Entry]:
         return entry.get("algorithm"), entry.get("level", 4)
 
     return [
-        entry
+        {name: value for name, value in entry.items() if name not in ("timed", "postponed")}
         for entry in _engine.call("records")
-        if entry.pop("timed")
+        if entry["timed"]
         and entry["algorithm"]
         and choice(entry) != choice(_loaded.get(_tuning_file.key(entry), {}))
     ]
@@ -96,9 +104,14 @@ def _new_entries() -> list[_tuning_file.Entry]:
 def save(path: _files.Path) -> None:
     """Adds every timed choice to the file, keeping what it already has.
 
+    Shapes that have run, and whose timing was put off, are timed first.
+
     Raises:
         ValueError: The file exists and is not a valid tuning file. It is left as it is.
     """
+    if any(entry["postponed"] for entry in _engine.call("records")):
+        with context.eager_mode(), context.device("/CPU:0"):
+            ops.convxla_time_postponed()
     _tuning_file.merge_into(path, _new_entries(), older=list(_loaded.values()))
 
 
@@ -138,6 +151,7 @@ def configure(
     allow_transforms: bool | None = None,
     denylist: _files.Path | None = None,
     strict: bool | None = None,
+    kept_filter_limit: int | None = None,
 ) -> None:
     """Changes the settings that are given, for the whole process.
 
@@ -149,6 +163,8 @@ def configure(
         allow_transforms: Whether Winograd and FFT algorithms may be chosen.
         denylist: The path of a denylist, which replaces the one in force; `""` for none.
         strict: Whether a candidate that breaks a redzone or gives a wrong result is an error.
+        kept_filter_limit: The most memory for prepared filters that are kept between calls, in
+            bytes. By default 256 MiB; 0 keeps none.
     """
     numbers = (
         _whole_number("level", level, 4),
@@ -156,9 +172,18 @@ def configure(
         _switch("allow_transforms", allow_transforms),
         _switch("strict", strict),
     )
+    kept_bytes = _whole_number("kept_filter_limit", kept_filter_limit, 2**63 - 1)
     if denylist is not None:
         _denylist.install(_denylist.read(os.fspath(denylist)) if denylist != "" else [])
     _engine.call("configure", *numbers)
+    if kept_bytes >= 0:
+        _engine.call("set_kept_filter_limit", kept_bytes)
+
+
+def _after_collection(phase: str, details: dict[str, int]) -> None:
+    """Models are cyclic, so it is a full collection that frees their weights."""
+    if phase == "stop" and details["generation"] == 2:
+        _engine.free_unused_filters()
 
 
 def _save_new_entries(path: str) -> None:
@@ -191,3 +216,5 @@ def _follow_environment() -> None:
 
 
 _follow_environment()
+gc.callbacks.append(_after_collection)
+atexit.register(gc.callbacks.remove, _after_collection)

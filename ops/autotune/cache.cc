@@ -67,6 +67,13 @@ Cache::Entry Cache::FindNearby(const DeviceDescription& device, const std::strin
   return nearest == by_use_.end() ? nullptr : Touch(nearest);
 }
 
+bool Cache::HasRelative(const DeviceDescription& device, const std::string& context,
+                        const Problem& problem) const {
+  const std::string key = Key(device.name, device.versions, context, Family(problem));
+  const std::lock_guard<std::mutex> lock(mutex_);
+  return families_.find(key) != families_.end();
+}
+
 void Cache::Erase(Position position) {
   const Record& record = *position->record;
   exact_.erase(Key(record, record.problem));
@@ -79,14 +86,21 @@ void Cache::Erase(Position position) {
   by_use_.erase(position);
 }
 
-void Cache::Insert(Entry record) {
+Cache::Entry Cache::Insert(Record given) {
+  const Entry record = std::make_shared<Stored>(std::move(given));
   const std::string key = Key(*record, record->problem);
   const std::lock_guard<std::mutex> lock(mutex_);
   if (const auto old = exact_.find(key); old != exact_.end()) Erase(old->second);
-  if (by_use_.size() == kCapacity) Erase(std::prev(by_use_.end()));
+  if (by_use_.size() == kCapacity) {
+    for (size_t i = 0; i < kCapacity && by_use_.back().record->used.exchange(false); ++i)
+      Touch(std::prev(by_use_.end()));
+    Erase(std::prev(by_use_.end()));
+  }
   by_use_.push_front({record, serial_++});
   exact_.emplace(key, by_use_.begin());
+  if (record->loaded) has_loaded_ = true;
   if (record->timed) families_.emplace(Key(*record, Family(record->problem)), by_use_.begin());
+  return record;
 }
 
 std::vector<Cache::Entry> Cache::Records() const {
@@ -109,6 +123,7 @@ void Cache::Clear() {
   exact_.clear();
   families_.clear();
   by_use_.clear();
+  has_loaded_ = false;
 }
 
 }  // namespace convxla

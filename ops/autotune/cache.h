@@ -1,6 +1,7 @@
 #ifndef OPS_AUTOTUNE_CACHE_H_
 #define OPS_AUTOTUNE_CACHE_H_
 
+#include <atomic>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -18,17 +19,26 @@ namespace convxla {
 class Cache {
  public:
   static constexpr size_t kCapacity = 4096;
-  using Entry = std::shared_ptr<const Record>;
+  struct Stored : Record {
+    explicit Stored(Record record) : Record(std::move(record)) {}
+    // Whoever holds on to an entry sets this on using it, in place of a look-up.
+    mutable std::atomic<bool> used{false};
+  };
+  using Entry = std::shared_ptr<const Stored>;
 
   Entry Find(const DeviceDescription& device, const std::string& context, const Problem& problem);
   // The closest timed record that differs only in batch, image size and padding, and is close
   // enough for its choice to carry over.
   Entry FindNearby(const DeviceDescription& device, const std::string& context,
                    const Problem& problem);
-  void Insert(Entry record);
+  // Whether there is such a record, at any distance.
+  bool HasRelative(const DeviceDescription& device, const std::string& context,
+                   const Problem& problem) const;
+  Entry Insert(Record record);
   // Oldest first.
   std::vector<Entry> Records() const;
   size_t size() const;
+  bool has_loaded() const { return has_loaded_; }
   void Clear();
 
  private:
@@ -45,6 +55,7 @@ class Cache {
   std::unordered_map<std::string, Position> exact_;
   std::unordered_multimap<std::string, Position> families_;
   uint64_t serial_ = 0;
+  std::atomic<bool> has_loaded_{false};
 };
 
 }  // namespace convxla

@@ -16,6 +16,11 @@ struct Candidate {
   double cost = 0;
   int64_t scratch_bytes = 0;
   std::function<void(const Operands& operands, void* scratch)> run;
+  bool slow_to_compile = false;  // Its first run says nothing of the next.
+  // If not 0, `run` needs a filter that `prepare` has made, which is not timed.
+  int64_t kept_bytes = 0;
+  std::string kept_format;
+  std::function<void(const void* filter, void* kept)> prepare;
 };
 
 }  // namespace convxla

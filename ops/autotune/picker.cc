@@ -128,6 +128,7 @@ class Race {
     const double scale = whole.cost / candidate.cost;
     Guarded(
         [&] {
+          if (candidate.slow_to_compile) rig.Time(candidate);
           const double seconds = input_.level >= 4 ? rig.TimeAndCheck(candidate, outcome.failure)
                                                    : rig.Time(candidate);
           outcome.seconds = seconds * scale;

@@ -13,7 +13,7 @@ namespace convxla {
 
 struct PickerInput {
   Problem problem;
-  std::vector<Candidate> candidates;
+  std::vector<Candidate> candidates;  // These need not be able to run.
   // One of the candidates, for a part of the problem.
   std::function<Candidate(const std::string& name, const Problem& part)> candidate_for;
   int level;

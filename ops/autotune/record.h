@@ -33,6 +33,10 @@ struct Record {
   int level = 0;
   bool is_default = false;  // No candidate was left.
   std::vector<Outcome> candidates;
+  bool loaded = false;  // From a tuning file.
+  // The timing was put off until it is likely to pay. Meanwhile the cost model's choice stands.
+  bool postponed = false;
+  bool kept_filter = false;  // Whether it is for a filter that is prepared ahead.
 };
 
 inline bool HasFault(const Record& record) {

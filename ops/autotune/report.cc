@@ -52,6 +52,7 @@ std::string ToJson(const Record& record) {
                        {"algorithm", json::String(record.algorithm)},
                        {"level", Concat(record.level)},
                        {"timed", json::Bool(record.timed)},
+                       {"postponed", json::Bool(record.postponed)},
                        {"candidates", json::Array(record.candidates,
                                                   [](auto& outcome) { return ToJson(outcome); })}});
 }

@@ -30,10 +30,11 @@ TrialRig::TrialRig(const Problem& problem, Device& device, bool random_data, boo
     if (epilogue.side_input)
       add("side input", &Operands::side_input, epilogue.side_type, output.elements());
   }
-  Prepare();
+  FillTensors();
 }
 
-void TrialRig::Prepare() {
+void TrialRig::FillTensors() {
+  kept_.clear();
   for (Tensor& tensor : tensors_) {
     tensor.buffer.Resize(tensor.elements * SizeOf(tensor.type));
     void* const data = operands_.*tensor.member = tensor.buffer.data();
@@ -43,13 +44,24 @@ void TrialRig::Prepare() {
   }
 }
 
+const GuardedBuffer& TrialRig::KeptFilter(const Candidate& candidate) {
+  if (const auto found = kept_.find(candidate.kept_format); found != kept_.end())
+    return found->second;
+  GuardedBuffer buffer(device_, "kept filter");
+  buffer.Resize(candidate.kept_bytes);
+  candidate.prepare(operands_.filter, buffer.data());
+  return kept_.emplace(candidate.kept_format, std::move(buffer)).first->second;
+}
+
 double TrialRig::Time(const Candidate& candidate) {
+  operands_.kept_filter = candidate.kept_bytes ? KeptFilter(candidate).data() : nullptr;
   scratch_.Resize(candidate.scratch_bytes);
   return device_.Time([&] { candidate.run(operands_, scratch_.data()); });
 }
 
 std::string TrialRig::FindFault(const Candidate& candidate) {
   std::string damage = scratch_.Damage();
+  if (damage.empty() && candidate.kept_bytes) damage = KeptFilter(candidate).Damage();
   for (size_t i = 0; damage.empty() && i < tensors_.size(); ++i)
     damage = tensors_[i].buffer.Damage();
   if (!damage.empty()) return damage;
@@ -74,7 +86,7 @@ double TrialRig::TimeAndCheck(const Candidate& candidate, std::string& fault) {
   device_.Fill(operands_.result(problem_.kind), problem_.result().bytes(), kUnwritten);
   const double seconds = Time(candidate);
   fault = FindFault(candidate);
-  if (!fault.empty()) Prepare();  // The next candidate must not get the blame.
+  if (!fault.empty()) FillTensors();  // The next candidate must not get the blame.
   return seconds;
 }
 

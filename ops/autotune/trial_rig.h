@@ -1,6 +1,7 @@
 #ifndef OPS_AUTOTUNE_TRIAL_RIG_H_
 #define OPS_AUTOTUNE_TRIAL_RIG_H_
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -28,7 +29,8 @@ class TrialRig {
     int64_t elements;
     GuardedBuffer buffer;
   };
-  void Prepare();
+  void FillTensors();
+  const GuardedBuffer& KeptFilter(const Candidate& candidate);
   std::string FindFault(const Candidate& candidate);
 
   Problem problem_;
@@ -37,6 +39,7 @@ class TrialRig {
   TrialData data_;
   std::vector<Tensor> tensors_;
   GuardedBuffer scratch_;
+  std::map<std::string, GuardedBuffer> kept_;  // By format.
   Operands operands_;
 };
 

@@ -2,21 +2,23 @@
 #define OPS_CORE_ALGORITHM_H_
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 
+#include "ops/core/executable.h"
 #include "ops/core/problem.h"
 
 namespace convxla {
-
-class Device;
 
 // What, beside the problem, shapes the way that an algorithm works.
 struct Resources {
   int threads = 1;
   bool tensor_cores = false;
   bool scaled = false;  // On GPU: a fused problem's scale or side scale is not 1.
+  // Whether the filter is prepared ahead of the runs. It changes no bit of a result.
+  bool kept_filter = false;
 };
 
 // Scratch, and every buffer that the engine lays out, starts at a multiple of this.
@@ -35,6 +37,8 @@ class Algorithm {
     // Rounds relative to the largest value in a tile (Winograd, FFT).
     bool transform = false;
     bool deterministic = true;
+    // Takes milliseconds to get ready for each shape, so only a timing of that shape chooses it.
+    bool slow_to_compile = false;
     bool asymmetric_padding = true;
     bool fuses_epilogue = true;
     bool any_type = false;  // Needs no cast where the device has no arithmetic for a type.
@@ -52,15 +56,11 @@ class Algorithm {
   const Traits& traits() const { return traits_; }
   const std::string& name() const { return traits_.name; }
 
-  // Why it does not take the problem, or "" if it does. What it takes, it must solve; the other
-  // methods are called only for such problems.
+  // Why it does not take the problem, or "" if it does. What it takes, it must solve.
   virtual std::string Refusal(const Problem& problem, const Resources& resources) const = 0;
-  virtual int64_t ScratchBytes(const Problem& problem, const Resources& resources) const = 0;
-  // The expected work, comparable among one device's algorithms. On CPU it is in processor cycles.
-  virtual double Cost(const Problem& problem, const Resources& resources) const = 0;
-  // Writes every element of the result, and nothing else but scratch. Throws if it can't launch.
-  virtual void Run(const Problem& problem, const Resources& resources, const Operands& operands,
-                   void* scratch, Device& device) const = 0;
+  // For a problem that it takes. The result may refer to this algorithm.
+  virtual std::unique_ptr<Executable> Compile(const Problem& problem,
+                                              const Resources& resources) const = 0;
 
  private:
   Traits traits_;

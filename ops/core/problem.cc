@@ -109,6 +109,14 @@ TensorShape Problem::side_input() const {
   return shape;
 }
 
+Problem Problem::WithoutEpilogue(DType int8_sums) const {
+  Problem bare = *this;
+  if (type != DType::kI8) bare.kind = Kind::kForward;
+  bare.epilogue = {};
+  bare.epilogue.out_type = int8_sums;
+  return bare;
+}
+
 void ValidateAxis(const Axis& axis, int index) {
   ValidateWindow(axis, index);
   ValidateRange("padding", index, axis.pad_low, 0);

@@ -86,6 +86,10 @@ struct Problem {
   TensorShape result() const;
   TensorShape side_input() const;
 
+  // A fused problem's convolution alone. int8 has no such form but the fused one with no steps,
+  // whose result is then of type `int8_sums`.
+  Problem WithoutEpilogue(DType int8_sums) const;
+
   // True if the result has no elements, or is a sum of no terms.
   bool is_empty() const { return input().elements() == 0 || output().elements() == 0; }
 
@@ -112,6 +116,7 @@ struct Operands {
   double scale = 1;  // Multiplies channel_scale, if there is one.
   double side_scale = 1;
   double slope = 0.2;
+  const void* kept_filter = nullptr;  // Set by the engine.
 
   void* result(Kind kind) const {
     return kind == Kind::kBackwardInput ? input : kind == Kind::kBackwardFilter ? filter : output;

@@ -194,15 +194,4 @@ Problem ParseProblem(std::string_view text) {
   }
 }
 
-Problem ParseRecurringProblem(std::string_view text) {
-  thread_local std::vector<std::pair<std::string, Problem>> recent(256);
-  auto& [known, problem] = recent[std::hash<std::string_view>()(text) % recent.size()];
-  if (known.empty() || known != text) {
-    const Problem parsed = ParseProblem(text);
-    known = text;
-    problem = parsed;
-  }
-  return problem;
-}
-
 }  // namespace convxla

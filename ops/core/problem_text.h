@@ -19,8 +19,6 @@ std::string ToString(const Problem& problem);
 // Reads and validates. Fields may come in any order; all but in, c, k and filter have defaults;
 // one number stands for every dimension; pad may be "same" or "valid".
 Problem ParseProblem(std::string_view text);
-// The same, and quicker for a text that the thread has parsed lately.
-Problem ParseRecurringProblem(std::string_view text);
 
 std::string_view Name(DType type);
 std::string_view Name(Activation activation);

@@ -16,7 +16,12 @@ std::shared_ptr<const Algorithm> Gemm();
 std::shared_ptr<const Algorithm> Direct();
 std::shared_ptr<const Algorithm> Depthwise();
 std::shared_ptr<const Algorithm> Winograd(int points, WinogradSchedule schedule);
+// Null where TensorFlow is not loaded, or does not export oneDNN.
+std::shared_ptr<const Algorithm> OneDnn();
 std::shared_ptr<const Algorithm> Naive();
+
+// For algorithms that fall back on `direct`.
+std::unique_ptr<Executable> CompileDirect(const Problem& problem, const Resources& resources);
 
 }  // namespace convxla::cpu
 

@@ -71,6 +71,14 @@ class ScratchLayout {
   }
   int64_t bytes() const { return bytes_; }
 
+  // The size of a single buffer.
+  template <class... Factors>
+  static int64_t Of(Factors... factors) {
+    ScratchLayout layout;
+    layout.Add(factors...);
+    return layout.bytes();
+  }
+
  private:
   int64_t bytes_ = 0;
 };

@@ -6,7 +6,6 @@
 #include "ops/core/reference.h"
 #include "ops/cpu/cpu_device.h"
 #include "ops/cpu/instruction_set.h"
-#include "ops/cpu/parallel_for.h"
 
 namespace convxla::cpu {
 namespace {
@@ -86,9 +85,8 @@ void Call::Store(const void* sums, int64_t sums_step, int64_t rows, const int64_
   }
 }
 
-void Call::ParallelFor(int64_t tasks, int workers,
-                       const std::function<void(int64_t, int)>& body) const {
-  cpu::ParallelFor(static_cast<CpuDevice&>(device_).pool(), tasks, workers, body);
+void Call::ParallelFor(int64_t tasks, int workers, TaskBody body) const {
+  static_cast<CpuDevice&>(device_).ParallelFor(tasks, workers, body);
 }
 
 void Call::ZeroUnreached(const std::vector<Correlation>& phases) const {

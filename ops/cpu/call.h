@@ -1,12 +1,11 @@
 #ifndef OPS_CPU_CALL_H_
 #define OPS_CPU_CALL_H_
 
-#include <functional>
-
 #include "ops/core/algorithm.h"
 #include "ops/cpu/blocking.h"
 #include "ops/cpu/correlation.h"
 #include "ops/cpu/kernels/kernels.h"
+#include "ops/cpu/parallel_for.h"
 
 namespace convxla::cpu {
 
@@ -37,8 +36,7 @@ class Call {
   void Store(const void* sums, int64_t sums_step, int64_t rows, const int64_t* offsets,
              Range channels) const;
 
-  void ParallelFor(int64_t tasks, int workers,
-                   const std::function<void(int64_t task, int worker)>& body) const;
+  void ParallelFor(int64_t tasks, int workers, TaskBody body) const;
 
   // An input gradient starts with this, for the pixels that no phase writes.
   void ZeroUnreached(const std::vector<Correlation>& phases) const;
@@ -57,40 +55,6 @@ class Call {
   OutputStage stage_;
   bool has_vector_stage_;
 };
-
-// Runs the correlations of a problem one after another in the same scratch. A Job is built from
-// (problem, correlation, workers, options...) and has scratch_bytes(), cost() and Run(call).
-template <class Job, class... Options>
-int64_t ScratchOfJobs(const Problem& problem, const Resources& resources, Options... options) {
-  int64_t bytes = 0;
-  for (const Correlation& c : Correlations(problem)) {
-    bytes =
-        std::max(bytes, Job(problem, c, Workers(problem, resources), options...).scratch_bytes());
-  }
-  return bytes;
-}
-
-template <class Job, class... Options>
-double CostOfJobs(const Problem& problem, const Resources& resources, Options... options) {
-  double cost = 0;
-  for (const Correlation& c : Correlations(problem)) {
-    cost += Job(problem, c, Workers(problem, resources), options...).cost();
-  }
-  return cost;
-}
-
-// Stops at the first job whose Run() gives false, and returns whether none did.
-template <class Job, class... Options>
-bool RunJobs(const Call& call, const Resources& resources, Options... options) {
-  const std::vector<Correlation> correlations = Correlations(call.problem());
-  const int workers = Workers(call.problem(), resources);
-  call.ZeroUnreached(correlations);
-  for (const Correlation& c : correlations) {
-    if (!Job(call.problem(), c, workers, options...).Run(call)) return false;
-  }
-  call.RepairPadding(correlations);
-  return true;
-}
 
 }  // namespace convxla::cpu
 

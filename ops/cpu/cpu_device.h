@@ -8,6 +8,7 @@
 
 #include "ops/core/device.h"
 #include "ops/core/thread_pool.h"
+#include "ops/cpu/parallel_for.h"
 
 namespace convxla::cpu {
 
@@ -19,7 +20,10 @@ class CpuDevice : public Device {
   CpuDevice(const AlgorithmList& algorithms, ThreadPool pool, Allocator allocator)
       : algorithms_(algorithms), pool_(std::move(pool)), allocator_(std::move(allocator)) {}
 
-  const ThreadPool& pool() const { return pool_; }
+  // All of an algorithm's work that is shared out comes through here.
+  virtual void ParallelFor(int64_t tasks, int max_workers, TaskBody body) {
+    cpu::ParallelFor(pool_, tasks, max_workers, body);
+  }
 
   const DeviceDescription& description() const override;
   int threads() const override { return pool_.threads; }

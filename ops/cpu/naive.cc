@@ -11,19 +11,17 @@ class NaiveAlgorithm : public Algorithm {
   NaiveAlgorithm() : Algorithm({"naive"}) {}
 
   std::string Refusal(const Problem&, const Resources&) const override { return ""; }
-  int64_t ScratchBytes(const Problem&, const Resources&) const override { return 0; }
 
-  double Cost(const Problem& problem, const Resources&) const override {
-    return 4 * problem.multiply_adds() + 300. * problem.result().elements();
-  }
-
-  void Run(const Problem& problem, const Resources& resources, const Operands& operands,
-           void* scratch, Device& device) const override {
-    const Split pieces{problem.result().elements(), 256};
-    Call(problem, operands, scratch, device)
-        .ParallelFor(pieces.count(), resources.threads, [&](int64_t i, int) {
-          RunReference(problem, operands, pieces[i].begin, pieces[i].end());
-        });
+  std::unique_ptr<Executable> Compile(const Problem& problem,
+                                      const Resources& resources) const override {
+    const double cost = 4 * problem.multiply_adds() + 300. * problem.result().elements();
+    return MakeExecutable({cost}, [=](const Operands& operands, void* scratch, Device& device) {
+      const Split pieces{problem.result().elements(), 256};
+      Call(problem, operands, scratch, device)
+          .ParallelFor(pieces.count(), resources.threads, [&](int64_t i, int) {
+            RunReference(problem, operands, pieces[i].begin, pieces[i].end());
+          });
+    });
   }
 };
 

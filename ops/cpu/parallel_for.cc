@@ -18,7 +18,7 @@ constexpr std::chrono::microseconds kSpinTime{300};
 // and then helps with the others'. A worker that starts late keeps the job alive and finds nothing.
 class Job {
  public:
-  Job(int64_t tasks, int workers, const std::function<void(int64_t, int)>& body)
+  Job(int64_t tasks, int workers, TaskBody body)
       : shares_(workers), remaining_(tasks), body_(body) {
     for (int i = 0; i < workers; ++i) {
       shares_[i].next = tasks * i / workers;
@@ -53,15 +53,14 @@ class Job {
   };
   std::vector<Share> shares_;
   std::atomic<int64_t> remaining_;
-  const std::function<void(int64_t, int)>& body_;
+  TaskBody body_;
   std::mutex mutex_;
   std::condition_variable finished_;
 };
 
 }  // namespace
 
-void ParallelFor(const ThreadPool& pool, int64_t tasks, int max_workers,
-                 const std::function<void(int64_t, int)>& body) {
+void ParallelFor(const ThreadPool& pool, int64_t tasks, int max_workers, TaskBody body) {
   const int workers =
       static_cast<int>(std::min<int64_t>(tasks, std::min(max_workers, pool.threads)));
   if (workers <= 1) {

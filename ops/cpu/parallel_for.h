@@ -2,17 +2,30 @@
 #define OPS_CPU_PARALLEL_FOR_H_
 
 #include <cstdint>
-#include <functional>
 
 #include "ops/core/thread_pool.h"
 
 namespace convxla::cpu {
 
+// A reference to a function of (task, worker). Unlike std::function it allocates nothing.
+class TaskBody {
+ public:
+  template <class Function>
+  TaskBody(const Function& function)
+      : function_(&function), call_([](const void* callee, int64_t task, int worker) {
+          (*static_cast<const Function*>(callee))(task, worker);
+        }) {}
+  void operator()(int64_t task, int worker) const { call_(function_, task, worker); }
+
+ private:
+  const void* function_;
+  void (*call_)(const void*, int64_t, int);
+};
+
 // Calls body(task, worker) once for each task, with worker < max_workers, and never on two threads
 // at once with the same worker. The calling thread works too and waits only for tasks that another
 // has started, so this can't deadlock. `body` must not throw.
-void ParallelFor(const ThreadPool& pool, int64_t tasks, int max_workers,
-                 const std::function<void(int64_t task, int worker)>& body);
+void ParallelFor(const ThreadPool& pool, int64_t tasks, int max_workers, TaskBody body);
 
 }  // namespace convxla::cpu
 

@@ -16,6 +16,7 @@ convxla_folder(
         "//ops/cpu",
         "//ops/cpu/depthwise",
         "//ops/cpu/direct",
+        "//ops/cpu/onednn",
         "//ops/cpu/winograd",
         "//ops/gpu/cuda",
         "//ops/plan",
@@ -42,7 +43,13 @@ cc_binary(
 convxla_library(
     name = "engine",
     srcs = [":libconvxla_engine.so"],
-    hdrs = ["engine.h"],
+    hdrs = [
+        "c_api.h",
+        "engine.h",
+        "filter_watch.h",
+        "kept_filters.h",
+        "primitive.h",
+    ],
     visibility = USERS,
     deps = ["//ops/core"],
 )

@@ -85,17 +85,17 @@ const char* convxla_describe(const char* problem) {
 const char* convxla_run(const char* text, const ConvxlaOperands* given,
                         const ConvxlaOptions* options) {
   return Answer([&] {
-    const Problem problem = ParseRecurringProblem(text);
+    Primitive& primitive = PrimitiveFor(text);
+    const Problem& problem = primitive.problem();
     const Epilogue& epilogue = problem.epilogue;
     Require(problem.is_empty() || (given->input && given->filter && given->output),
             "a tensor is null");
     Require((given->channel_scale || !epilogue.channel_scale) && (given->bias || !epilogue.bias) &&
                 (given->side_input || !epilogue.side_input),
             "the problem has a scale, bias or side input that is null");
-    Run(problem,
-        {given->input, given->filter, given->output, given->channel_scale, given->bias,
-         given->side_input, given->scale, given->side_scale, given->slope},
-        MakeConfig(*options), *MakeDevice(*options), options->scratch);
+    primitive.Run({given->input, given->filter, given->output, given->channel_scale, given->bias,
+                   given->side_input, given->scale, given->side_scale, given->slope},
+                  MakeConfig(*options), *MakeDevice(*options), options->scratch);
   });
 }
 
@@ -142,11 +142,15 @@ const char* convxla_set_instruction_set(const char* name) {
 const char* convxla_stats() {
   return Answer([] {
     const Tuner::Counters& counters = Tuner::Get().counters();
+    KeptFilters& kept = KeptFilters::Get();
+    kept.Sweep();
     return json::Object({{"runs", Number(counters.runs)},
                          {"hits", Number(counters.hits)},
                          {"misses", Number(counters.misses)},
                          {"trials", Number(counters.trials)},
-                         {"entries", Number(Tuner::Get().cache().size())}});
+                         {"entries", Number(Tuner::Get().cache().size())},
+                         {"kept_filters", Number(kept.count())},
+                         {"kept_bytes", Number(kept.bytes())}});
   });
 }
 
@@ -158,21 +162,27 @@ const char* convxla_records() {
 }
 
 const char* convxla_clear() {
-  return Answer([] { Tuner::Get().Clear(); });
+  return Answer([] {
+    Tuner::Get().Clear();
+    KeptFilters::Get().Clear();
+  });
 }
+
+void convxla_free_unused_filters() { KeptFilters::Get().SweepUnlessBusy(); }
 
 const char* convxla_add_record(const char* problem, const char* device, const char* versions,
                                const char* context, const char* algorithm, int32_t level,
                                int32_t count, const char* const* names, const double* seconds,
                                const int64_t* scratch, const char* const* failures) {
   return Answer([&] {
-    auto record = std::make_shared<Record>(
-        Record{ParseProblem(problem), device, versions, context, algorithm, true});
-    Require(!record->problem.is_empty(), "the problem is empty");
-    record->level = level;
+    Record record{ParseProblem(problem), device, versions, context, algorithm, true};
+    Require(!record.problem.is_empty(), "the problem is empty");
+    record.level = level;
+    record.loaded = true;
     for (int i = 0; i < count; ++i)
-      record->candidates.push_back({names[i], seconds[i], scratch[i], failures[i]});
+      record.candidates.push_back({names[i], seconds[i], scratch[i], failures[i]});
     Tuner::Get().cache().Insert(std::move(record));
+    AdvanceEpoch();
   });
 }
 
@@ -187,6 +197,14 @@ const char* convxla_configure(int32_t level, int64_t workspace_limit, int32_t al
       if (allow_transforms >= 0) settings.allow_transforms = allow_transforms;
       if (strict >= 0) settings.strict = strict;
     });
+  });
+}
+
+const char* convxla_set_kept_filter_limit(int64_t bytes) {
+  return Answer([&] {
+    Require(bytes >= 0, "the limit must not be negative, got ", bytes);
+    UpdateSettings([&](Settings& settings) { settings.kept_filter_limit = bytes; });
+    if (KeptFilters::Get().bytes() > bytes) KeptFilters::Get().Clear();
   });
 }
 

@@ -51,6 +51,8 @@ const char* convxla_set_instruction_set(const char* name);
 const char* convxla_stats(void);
 const char* convxla_records(void);
 const char* convxla_clear(void);
+// Frees the kept filters whose weights are gone. Only TensorFlow's kernels keep any.
+void convxla_free_unused_filters(void);
 // Adds a timed record, with `count` candidates. A negative time stands for none.
 const char* convxla_add_record(const char* problem, const char* device, const char* versions,
                                const char* context, const char* algorithm, int32_t level,
@@ -60,6 +62,8 @@ const char* convxla_add_record(const char* problem, const char* device, const ch
 // A negative argument leaves that setting as it is.
 const char* convxla_configure(int32_t level, int64_t workspace_limit, int32_t allow_transforms,
                               int32_t strict);
+// The most memory for kept filters; 0 keeps none.
+const char* convxla_set_kept_filter_limit(int64_t bytes);
 // Replaces the denylist. Each of the `count` entries is four strings: problem, device, versions
 // and algorithm.
 const char* convxla_set_denylist(int32_t count, const char* const* entries);

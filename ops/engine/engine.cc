@@ -4,9 +4,8 @@
 #include <limits>
 #include <thread>
 
-#include "ops/core/error.h"
 #include "ops/core/problem_text.h"
-#include "ops/cpu/cpu_device.h"
+#include "ops/core/recent_map.h"
 #include "ops/engine/tuner.h"
 
 namespace convxla {
@@ -22,31 +21,13 @@ double LeastCost(const std::vector<Plan>& plans) {
 
 }  // namespace
 
-void Run(const Problem& problem, const Operands& operands, const BackendConfig& config,
-         Device& device, void* scratch) {
-  Tuner& tuner = Tuner::Get();
-  if (problem.is_empty()) return RunEmpty(problem, operands, device);
-  const Planner planner(device, config, operands);
-  const bool pinned = !config.algorithm.empty();
-  Plan plan = pinned ? planner.Pinned(problem, config.algorithm, config.scratch_limit)
-                     : tuner.Choose(problem, planner, device);
-  if (plan.scratch_bytes > config.scratch_limit)
-    plan = tuner.ChooseWithin(problem, planner, device, config.scratch_limit);
-
-  Memory allocated;
-  while (!scratch && plan.scratch_bytes > 0 && !(allocated = device.Allocate(plan.scratch_bytes))) {
-    // A deterministic result must not depend on how much memory happens to be free.
-    if (pinned || planner.deterministic()) {
-      Fail(ErrorCode::kResourceExhausted, "could not allocate the ", plan.scratch_bytes,
-           " bytes of scratch that ", plan.algorithm->name(), " needs for ", ToString(problem));
-    }
-    plan = tuner.ChooseWithin(problem, planner, device, plan.scratch_bytes - 1);
-  }
-  if (!device.description().is_gpu)
-    cpu::AdviseHugePages(operands.result(problem.kind), problem.result().bytes());
-  RunPlan(plan, operands, scratch ? scratch : allocated.get(), device);
-  ++tuner.counters().runs;
+Primitive& PrimitiveFor(std::string_view text) {
+  thread_local RecentMap<std::string, Primitive> primitives(256);
+  if (Primitive* known = primitives.Find(text)) return *known;
+  return primitives.Insert(std::string(text), ParseProblem(text), Primitive::Options{});
 }
+
+void TimePostponed(Device& device) { Tuner::Get().TimePostponed(device); }
 
 int64_t CpuScratchBudget(const Problem& problem, const BackendConfig& config) {
   if (problem.is_empty()) return 0;
@@ -74,7 +55,7 @@ int64_t CpuScratchBudget(const Problem& problem, const BackendConfig& config) {
 double CpuCost(const Problem& problem) {
   const auto device = MakeCpuDevice({}, nullptr);
   const Planner planner(*device, {});
-  return LeastCost(planner.AllChoosable(problem, planner.workspace_limit()));
+  return LeastCost(planner.AllChoosable(problem, planner.workspace_limit(), /*to_time=*/false));
 }
 
 int64_t GpuScratchBudget(const Problem& problem, const BackendConfig& config) {

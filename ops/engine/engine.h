@@ -3,10 +3,12 @@
 #define OPS_ENGINE_ENGINE_H_
 
 #include <memory>
+#include <string_view>
 
 #include "ops/core/backend_config.h"
 #include "ops/core/device.h"
 #include "ops/core/thread_pool.h"
+#include "ops/engine/primitive.h"
 
 namespace convxla {
 
@@ -15,10 +17,12 @@ std::unique_ptr<Device> MakeCpuDevice(ThreadPool pool, Allocator allocator);
 // `stream` is a CUstream. Its context, or else the first GPU's, is used.
 std::unique_ptr<Device> MakeGpuDevice(void* stream, Allocator allocator);
 
-// Solves a valid problem, tuning it first if it is new. With `scratch`, that memory is used, which
-// holds config.scratch_limit bytes; otherwise the device allocates what is needed.
-void Run(const Problem& problem, const Operands& operands, const BackendConfig& config,
-         Device& device, void* scratch = nullptr);
+// For callers that have only a problem's text, and nowhere to keep its primitive. The calling
+// thread keeps those that it has asked for lately; this one lasts until it asks again.
+Primitive& PrimitiveFor(std::string_view text);
+
+// Times the problems whose timing was postponed, if this device is like the one that they ran on.
+void TimePostponed(Device& device);
 
 // For compilers, which must set scratch aside before there is a device: enough for any algorithm
 // that is likely to be chosen.

@@ -26,6 +26,12 @@ Planner::Planner(Device& device, const BackendConfig& config, const Operands& sc
                 gpu && config.tensor_cores, gpu && (scalars.scale != 1 || scalars.side_scale != 1)};
 }
 
+Planner Planner::WithKeptFilter(bool kept) const {
+  Planner planner = *this;
+  planner.resources_.kept_filter = kept;
+  return planner;
+}
+
 std::string Planner::Context(const Problem& problem) const {
   std::string denied;
   for (const std::string& name : settings_->denylist.Denied(problem, device_.description()))
@@ -33,7 +39,8 @@ std::string Planner::Context(const Problem& problem) const {
   return Concat("threads=", resources_.threads, ",workspace=", workspace_limit_,
                 settings_->allow_transforms ? "" : ",no_transforms",
                 resources_.tensor_cores ? ",tf32" : "", resources_.scaled ? ",scaled" : "",
-                deterministic_ ? ",deterministic" : "", denied);
+                resources_.kept_filter ? ",kept" : "", deterministic_ ? ",deterministic" : "",
+                denied);
 }
 
 Plan Planner::Make(const Problem& problem, std::shared_ptr<const Algorithm> algorithm,
@@ -63,16 +70,21 @@ Plan Planner::Choosable(const Problem& problem, const std::string& name,
   return Make(problem, device_.Find(name), scratch_limit, false);
 }
 
-std::vector<Plan> Planner::AllChoosable(const Problem& problem, int64_t scratch_limit) const {
+std::vector<Plan> Planner::AllChoosable(const Problem& problem, int64_t scratch_limit,
+                                        bool to_time) const {
   std::vector<Plan> plans;
   for (auto& algorithm : device_.Algorithms(problem, resources_)) {
-    plans.push_back(Make(problem, std::move(algorithm), scratch_limit, false));
+    if (algorithm->traits().slow_to_compile && !to_time) {
+      plans.push_back({"is chosen only by timing", std::move(algorithm)});
+    } else {
+      plans.push_back(Make(problem, std::move(algorithm), scratch_limit, false));
+    }
   }
   return plans;
 }
 
-Plan Planner::Pinned(const Problem& problem, const std::string& name, int64_t scratch_limit) const {
-  Plan plan = Make(problem, device_.Find(name), scratch_limit, true);
+Plan Planner::Pinned(const Problem& problem, std::string_view name, int64_t scratch_limit) const {
+  Plan plan = Make(problem, device_.Find(std::string(name)), scratch_limit, true);
   if (plan.refusal.empty()) return plan;
   std::string others;
   for (const Plan& other : AllChoosable(problem, scratch_limit)) {

@@ -11,12 +11,16 @@
 
 namespace convxla {
 
-// Makes plans for one call, under the settings of the moment. Every choice, be it tuned, cached,
+// Makes plans for one device, under the settings of the moment. Every choice, be it tuned, cached,
 // nearby or read from a file, goes through here, so none can run where it does not apply.
 class Planner {
  public:
   Planner(Device& device, const BackendConfig& config, const Operands& scalars = {});
 
+  // The same, for a filter that is prepared ahead or not.
+  Planner WithKeptFilter(bool kept) const;
+
+  Device& device() const { return device_; }
   const Settings& settings() const { return *settings_; }
   const Resources& resources() const { return resources_; }
   bool deterministic() const { return deterministic_; }
@@ -26,10 +30,16 @@ class Planner {
 
   // For an algorithm that the picker might choose.
   Plan Choosable(const Problem& problem, const std::string& name, int64_t scratch_limit) const;
-  std::vector<Plan> AllChoosable(const Problem& problem, int64_t scratch_limit) const;
+  // Unless they are `to_time`, those that are slow to compile are refused.
+  std::vector<Plan> AllChoosable(const Problem& problem, int64_t scratch_limit,
+                                 bool to_time = true) const;
   // For one that the caller asked for, which the denylist and allow_transforms don't bind. Throws
   // if it does not apply.
-  Plan Pinned(const Problem& problem, const std::string& name, int64_t scratch_limit) const;
+  Plan Pinned(const Problem& problem, std::string_view name, int64_t scratch_limit) const;
+  // What was chosen, planned again for this planner's filter.
+  Plan Replan(const Plan& plan) const {
+    return Make(plan.problem, plan.algorithm, workspace_limit_, true);
+  }
 
  private:
   Plan Make(const Problem& problem, std::shared_ptr<const Algorithm> algorithm,

@@ -1,16 +1,24 @@
 // The devices and their algorithms.
+#include <algorithm>
+
 #include "ops/cpu/algorithms.h"
 #include "ops/cpu/cpu_device.h"
 #include "ops/engine/engine.h"
+#include "ops/engine/settings.h"
 #include "ops/gpu/cuda/cuda_device.h"
 
 namespace convxla {
 namespace {
 
+cpu::AlgorithmList* Present(cpu::AlgorithmList list) {
+  list.erase(std::remove(list.begin(), list.end(), nullptr), list.end());
+  return new cpu::AlgorithmList(std::move(list));
+}
+
 cpu::AlgorithmList& CpuAlgorithms() {
   using cpu::WinogradSchedule;
   // Of two that cost the same, the earlier is preferred.
-  static auto* const algorithms = new cpu::AlgorithmList{
+  static auto* const algorithms = Present({
       cpu::Gemm(),
       cpu::Direct(),
       cpu::Depthwise(),
@@ -20,8 +28,9 @@ cpu::AlgorithmList& CpuAlgorithms() {
       cpu::Winograd(6, WinogradSchedule::kFewTiles),
       cpu::Winograd(8, WinogradSchedule::kManyTiles),
       cpu::Winograd(8, WinogradSchedule::kFewTiles),
+      cpu::OneDnn(),
       cpu::Naive(),
-  };
+  });
   return *algorithms;
 }
 
@@ -29,6 +38,7 @@ cpu::AlgorithmList& CpuAlgorithms() {
 
 void RegisterCpuAlgorithm(std::shared_ptr<const Algorithm> algorithm) {
   CpuAlgorithms().push_back(std::move(algorithm));
+  AdvanceEpoch();
 }
 
 std::unique_ptr<Device> MakeCpuDevice(ThreadPool pool, Allocator allocator) {

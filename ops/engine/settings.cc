@@ -1,5 +1,6 @@
 #include "ops/engine/settings.h"
 
+#include <atomic>
 #include <charconv>
 #include <cstring>
 #include <mutex>
@@ -32,6 +33,8 @@ std::shared_ptr<const Settings>& Current() {
   return *settings;
 }
 
+std::atomic<uint64_t> epoch{0};
+
 }  // namespace
 
 Settings::Settings()
@@ -50,6 +53,10 @@ void UpdateSettings(const std::function<void(Settings&)>& update) {
   auto changed = std::make_shared<Settings>(*CurrentSettings());
   update(*changed);
   std::atomic_store(&Current(), std::shared_ptr<const Settings>(std::move(changed)));
+  AdvanceEpoch();
 }
+
+uint64_t Epoch() { return epoch; }
+void AdvanceEpoch() { ++epoch; }
 
 }  // namespace convxla

@@ -15,6 +15,7 @@ struct Settings {
   int level;
   int64_t cpu_workspace_limit;
   int64_t gpu_workspace_limit;
+  int64_t kept_filter_limit = 256 << 20;
   bool allow_transforms = true;
   bool strict = false;
   bool deterministic;
@@ -25,6 +26,10 @@ struct Settings {
 // A snapshot, which later changes leave as it is.
 std::shared_ptr<const Settings> CurrentSettings();
 void UpdateSettings(const std::function<void(Settings&)>& update);
+
+// Rises whenever what a new call would choose may have changed. Plans are kept while it stands.
+uint64_t Epoch();
+void AdvanceEpoch();
 
 }  // namespace convxla
 

@@ -18,9 +18,18 @@ bool Suffices(const Record& record, int level) {
 }
 
 Candidate AsCandidate(const std::string& name, const Plan& plan, Device& device) {
-  return {name, plan.refusal, plan.cost, plan.scratch_bytes,
+  return {name,
+          plan.refusal,
+          plan.cost,
+          plan.scratch_bytes,
           [plan, &device](const Operands& operands, void* scratch) {
             RunPlan(plan, operands, scratch, device);
+          },
+          plan.algorithm && plan.algorithm->traits().slow_to_compile,
+          plan.kept_bytes,
+          plan.kept_bytes ? KeptFormat(plan) : "",
+          [plan, &device](const void* filter, void* kept) {
+            PrepareFilter(plan, filter, kept, device);
           }};
 }
 
@@ -33,12 +42,12 @@ const Outcome* OutcomeOf(const Record* record, const std::string& name) {
 
 // When the picker is left with nothing: the device's general algorithm, whatever the denylist says,
 // unless it was seen to fail.
-Plan Default(const Record& record, const Planner& planner, Device& device) {
+Plan Default(const Record& record, const Planner& planner) {
   std::string reasons;
   for (const Outcome& outcome : record.candidates)
     reasons += Concat("\n  ", outcome.name, ": ", outcome.failure);
   const std::string message = Concat("no algorithm is left for ", ToString(record.problem));
-  for (const std::string& name : device.DefaultAlgorithms()) {
+  for (const std::string& name : planner.device().DefaultAlgorithms()) {
     const Outcome* outcome = OutcomeOf(&record, name);
     if (outcome && outcome->failed()) break;
     std::optional<Plan> plan;
@@ -51,88 +60,13 @@ Plan Default(const Record& record, const Planner& planner, Device& device) {
   Fail(ErrorCode::kInternal, message, ":", reasons);
 }
 
-}  // namespace
-
-Tuner& Tuner::Get() {
-  static Tuner* const tuner = new Tuner;
-  return *tuner;
-}
-
-std::optional<Plan> Tuner::Recall(const Problem& problem, const Planner& planner, Device& device) {
-  const std::string context = planner.Context(problem);
-  Cache::Entry record = cache_.Find(device.description(), context, problem);
-  // What a deterministic run chooses must not depend on what ran before or on a file. A GPU's
-  // engines are tuned to the exact shape.
-  if (planner.deterministic() && record && record->timed) return std::nullopt;
-  if (!record && !planner.deterministic() && !device.description().is_gpu) {
-    record = cache_.FindNearby(device.description(), context, problem);
-  }
-  if (!record || !Suffices(*record, Level(planner))) return std::nullopt;
-  // Strict mode keeps raising, rather than let a second call pass.
-  if (planner.settings().strict && HasFault(*record)) return std::nullopt;
-  const int64_t limit = planner.workspace_limit();
-  Plan plan = record->is_default ? planner.Pinned(problem, record->algorithm, limit)
-                                 : planner.Choosable(problem, record->algorithm, limit);
-  if (!plan.refusal.empty()) return std::nullopt;
-  ++counters_.hits;
-  return plan;
-}
-
-Plan Tuner::Tune(const Problem& problem, const Planner& planner, Device& device) {
-  ++counters_.misses;
-  const int64_t limit = planner.workspace_limit();
-  PickerInput input{problem, {}, nullptr, Level(planner), planner.resources().tensor_cores};
-  for (const Plan& plan : planner.AllChoosable(problem, limit)) {
-    input.candidates.push_back(AsCandidate(plan.algorithm->name(), plan, device));
-  }
-  input.candidate_for = [&](const std::string& name, const Problem& part) {
-    return AsCandidate(name, planner.Choosable(part, name, limit), device);
-  };
-  const DeviceDescription& description = device.description();
-  auto record = std::make_shared<Record>(
-      Record{problem, description.name, description.versions, planner.Context(problem)});
-  record->level = input.level;
-  Pick(input, device, *record);
-  for (const Outcome& outcome : record->candidates) counters_.trials += outcome.seconds >= 0;
-
-  const std::string faults = Faults(*record, description);
-  if (!faults.empty()) Log(faults);
-  cache_.Insert(record);
-  if (planner.settings().strict && HasFault(*record))
-    Fail(ErrorCode::kInternal, "strict mode: ", faults);
-  Plan plan = record->algorithm.empty() ? Default(*record, planner, device)
-                                        : planner.Choosable(problem, record->algorithm, limit);
-  if (record->algorithm.empty()) {
-    record = std::make_shared<Record>(*record);
-    record->algorithm = plan.algorithm->name();
-    record->timed = false;
-    record->is_default = true;
-    cache_.Insert(record);
-  }
-  if (planner.settings().log) Log(Summary(*record));
-  return plan;
-}
-
-Plan Tuner::Choose(const Problem& problem, const Planner& planner, Device& device) {
-  if (auto plan = Recall(problem, planner, device)) return std::move(*plan);
-  const DeviceDescription& description = device.description();
-  const size_t lock_index =
-      description.is_gpu ? 1 + description.ordinal % (device_locks_.size() - 1) : 0;
-  const std::lock_guard<std::mutex> lock(device_locks_[lock_index]);
-  if (auto plan = Recall(problem, planner, device)) return std::move(*plan);
-  return Tune(problem, planner, device);
-}
-
-Plan Tuner::ChooseWithin(const Problem& problem, const Planner& planner, Device& device,
-                         int64_t scratch_limit) {
-  const std::string context = planner.Context(problem);
-  Cache::Entry record = cache_.Find(device.description(), context, problem);
-  if (!record) record = cache_.FindNearby(device.description(), context, problem);
-  // Those that were timed come first, by their times.
+// The best plan that is quick to compile and fits. Those that the record has times for come first.
+std::optional<Plan> BestWithin(const Problem& problem, const Planner& planner, const Record* record,
+                               int64_t scratch_limit) {
   std::optional<Plan> best;
   std::pair<bool, double> least;
-  for (Plan& plan : planner.AllChoosable(problem, scratch_limit)) {
-    const Outcome* outcome = OutcomeOf(record.get(), plan.algorithm->name());
+  for (Plan& plan : planner.AllChoosable(problem, scratch_limit, /*to_time=*/false)) {
+    const Outcome* outcome = OutcomeOf(record, plan.algorithm->name());
     if (!plan.refusal.empty() || (outcome && outcome->failed())) continue;
     const bool timed = outcome && outcome->seconds >= 0 && !planner.deterministic();
     const std::pair rank(!timed, timed ? outcome->seconds : plan.cost);
@@ -140,14 +74,153 @@ Plan Tuner::ChooseWithin(const Problem& problem, const Planner& planner, Device&
     best = std::move(plan);
     least = rank;
   }
-  if (best) return std::move(*best);
+  return best;
+}
+
+// A record's choice for a problem, which may be another than its own.
+std::optional<Plan> PlanFrom(const Record& record, const Problem& problem, const Planner& planner) {
+  const int64_t limit = planner.workspace_limit();
+  if (record.is_default) return planner.Pinned(problem, record.algorithm, limit);
+  const auto algorithm = planner.device().Find(record.algorithm);
+  if (algorithm && algorithm->traits().slow_to_compile && !(record.problem == problem))
+    return BestWithin(problem, planner, &record, limit);
+  Plan plan = planner.Choosable(problem, record.algorithm, limit);
+  return plan.refusal.empty() ? std::optional(std::move(plan)) : std::nullopt;
+}
+
+}  // namespace
+
+Tuner& Tuner::Get() {
+  static Tuner* const tuner = new Tuner;
+  return *tuner;
+}
+
+std::vector<Cache::Entry> Tuner::Records(const Problem& problem, const Planner& planner) {
+  const DeviceDescription& device = planner.device().description();
+  // What a deterministic run chooses must not depend on what ran before or on a file. A GPU's
+  // engines are tuned to the exact shape.
+  const bool nearby = !planner.deterministic() && !device.is_gpu;
+  std::vector<Cache::Entry> records;
+  const auto add = [&](const std::string& context, bool only_loaded) {
+    const Cache::Entry exact = cache_.Find(device, context, problem);
+    const Cache::Entry near = nearby && (!exact || exact->postponed)
+                                  ? cache_.FindNearby(device, context, problem)
+                                  : nullptr;
+    for (const Cache::Entry& record : {near, exact}) {
+      if (!record || (only_loaded && !record->loaded)) continue;
+      if (!(planner.deterministic() && record->timed)) records.push_back(record);
+    }
+  };
+  add(planner.Context(problem), false);
+  // A file is there to spare the tuning, whether or not the filter was kept when it was made.
+  if (cache_.has_loaded())
+    add(planner.WithKeptFilter(!planner.resources().kept_filter).Context(problem), true);
+  return records;
+}
+
+std::optional<Tuner::Choice> Tuner::Recall(const Problem& problem, const Planner& planner,
+                                           bool postpone) {
+  for (const Cache::Entry& record : Records(problem, planner)) {
+    if (!Suffices(*record, Level(planner)) && !(record->postponed && postpone)) continue;
+    // Strict mode keeps raising, rather than let a second call pass.
+    if (planner.settings().strict && HasFault(*record)) return std::nullopt;
+    if (std::optional<Plan> plan = PlanFrom(*record, problem, planner))
+      return Choice{std::move(*plan), record};
+  }
+  return std::nullopt;
+}
+
+Tuner::Choice Tuner::Tune(const Problem& problem, const Planner& planner, bool postpone) {
+  Device& device = planner.device();
+  const int64_t limit = planner.workspace_limit();
+  PickerInput input{
+      problem, {}, nullptr, postpone ? 0 : Level(planner), planner.resources().tensor_cores};
+  for (const Plan& plan : planner.AllChoosable(problem, limit, /*to_time=*/input.level > 0)) {
+    input.candidates.push_back(
+        {plan.algorithm->name(), plan.refusal, plan.cost, plan.scratch_bytes});
+  }
+  input.candidate_for = [&](const std::string& name, const Problem& part) {
+    return AsCandidate(name, planner.Choosable(part, name, limit), device);
+  };
+  const DeviceDescription& description = device.description();
+  Record record{problem, description.name, description.versions, planner.Context(problem)};
+  record.level = input.level;
+  record.postponed = postpone;
+  record.kept_filter = planner.resources().kept_filter;
+  Pick(input, device, record);
+  for (const Outcome& outcome : record.candidates) counters_.trials += outcome.seconds >= 0;
+
+  const std::string faults = Faults(record, description);
+  if (!faults.empty()) Log(faults);
+  Choice choice{{}, cache_.Insert(record)};
+  if (planner.settings().strict && HasFault(record))
+    Fail(ErrorCode::kInternal, "strict mode: ", faults);
+  if (record.algorithm.empty()) {
+    choice.plan = Default(record, planner);
+    record.algorithm = choice.plan.algorithm->name();
+    record.timed = false;
+    record.is_default = true;
+    choice.record = cache_.Insert(record);
+  } else {
+    choice.plan = planner.Choosable(problem, record.algorithm, limit);
+  }
+  if (planner.settings().log) Log(Summary(record));
+  return choice;
+}
+
+std::mutex& Tuner::LockOf(const Device& device) {
+  const DeviceDescription& description = device.description();
+  return device_locks_[description.is_gpu ? 1 + description.ordinal % (device_locks_.size() - 1)
+                                          : 0];
+}
+
+Tuner::Choice Tuner::Choose(const Problem& problem, const Planner& planner, bool may_postpone) {
+  const DeviceDescription& device = planner.device().description();
+  const bool on_budget = may_postpone && !device.is_gpu && Level(planner) > 0 &&
+                         cache_.HasRelative(device, planner.Context(problem), problem);
+  const auto postpone = [&] { return on_budget && !budget_.has_some(); };
+  const auto recall = [&] {
+    std::optional<Choice> choice = Recall(problem, planner, postpone());
+    counters_.hits += choice.has_value();
+    return choice;
+  };
+  if (auto choice = recall()) return std::move(*choice);
+  const std::lock_guard<std::mutex> lock(LockOf(planner.device()));
+  if (auto choice = recall()) return std::move(*choice);
+  ++counters_.misses;
+  Choice choice = Tune(problem, planner, postpone());
+  if (on_budget && !choice.record->postponed)
+    budget_.Spend(TuningBudget::Price(problem, choice.plan.cost));
+  return choice;
+}
+
+Plan Tuner::ChooseWithin(const Problem& problem, const Planner& planner, int64_t scratch_limit) {
+  const std::vector<Cache::Entry> records = Records(problem, planner);
+  if (std::optional<Plan> plan = BestWithin(
+          problem, planner, records.empty() ? nullptr : records[0].get(), scratch_limit)) {
+    return std::move(*plan);
+  }
   Fail(ErrorCode::kResourceExhausted, "no algorithm runs ", ToString(problem), " in the ",
        scratch_limit, " bytes of scratch that can be had");
 }
 
+void Tuner::TimePostponed(Device& device) {
+  const std::lock_guard<std::mutex> lock(LockOf(device));
+  for (const Cache::Entry& record : cache_.Records()) {
+    if (!record->postponed || record->device != device.description().name) continue;
+    const Planner planner = Planner(device, {}).WithKeptFilter(record->kept_filter);
+    if (planner.Context(record->problem) != record->context) continue;
+    if (Recall(record->problem, planner, /*postpone=*/false)) continue;
+    Tune(record->problem, planner, /*postpone=*/false);
+    AdvanceEpoch();
+  }
+}
+
 void Tuner::Clear() {
   cache_.Clear();
+  budget_.Reset();
   counters_.runs = counters_.hits = counters_.misses = counters_.trials = 0;
+  AdvanceEpoch();
 }
 
 }  // namespace convxla

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <optional>
 
+#include "ops/autotune/budget.h"
 #include "ops/autotune/cache.h"
 #include "ops/engine/planner.h"
 
@@ -17,25 +18,36 @@ class Tuner {
   struct Counters {
     std::atomic<int64_t> runs{0}, hits{0}, misses{0}, trials{0};
   };
+  struct Choice {
+    Plan plan;
+    Cache::Entry record;  // Null if the algorithm was pinned.
+  };
 
   static Tuner& Get();
 
-  // The plan to run, from the cache or by tuning.
-  Plan Choose(const Problem& problem, const Planner& planner, Device& device);
+  // From the cache, or by tuning. With `may_postpone`, a layer that has been timed at another size
+  // is timed again only within the budget.
+  Choice Choose(const Problem& problem, const Planner& planner, bool may_postpone);
   // The best plan within less scratch than the chosen one needs.
-  Plan ChooseWithin(const Problem& problem, const Planner& planner, Device& device,
-                    int64_t scratch_limit);
+  Plan ChooseWithin(const Problem& problem, const Planner& planner, int64_t scratch_limit);
+  // Times what was postponed for this device under the present settings.
+  void TimePostponed(Device& device);
 
   Cache& cache() { return cache_; }
   Counters& counters() { return counters_; }
+  TuningBudget& budget() { return budget_; }
   void Clear();
 
  private:
-  std::optional<Plan> Recall(const Problem& problem, const Planner& planner, Device& device);
-  Plan Tune(const Problem& problem, const Planner& planner, Device& device);
+  // The records that may serve a problem, best first.
+  std::vector<Cache::Entry> Records(const Problem& problem, const Planner& planner);
+  std::optional<Choice> Recall(const Problem& problem, const Planner& planner, bool postpone);
+  Choice Tune(const Problem& problem, const Planner& planner, bool postpone);
+  std::mutex& LockOf(const Device& device);
 
   Cache cache_;
   Counters counters_;
+  TuningBudget budget_;
   // Held while timing. The first is the CPU's; GPUs share the rest by ordinal.
   std::array<std::mutex, 33> device_locks_;
 };

@@ -4,6 +4,7 @@
 
 #include "ops/core/arithmetic.h"
 #include "ops/core/error.h"
+#include "ops/core/problem_text.h"
 #include "ops/plan/layout.h"
 #include "ops/plan/matrix_product.h"
 
@@ -46,7 +47,12 @@ void Convert(Plan& plan, const Problem& outer, double cost_per_element) {
   for (int i = 0; i < 3; ++i) padding[i + 1] = outer.axes[i].pad_low - inner.axes[i].pad_low;
   convert(&Operands::input, outer.kind == Kind::kBackwardInput, outer.input(), inner.input(),
           padding);
-  convert(&Operands::filter, outer.kind == Kind::kBackwardFilter, outer.filter(), inner.filter());
+  if (plan.resources.kept_filter && !SameMemory(outer.filter(), inner.filter())) {
+    plan.kept_conversion = Copy{outer.filter(), inner.filter()};
+    plan.kept_bytes = inner.filter().bytes();
+  } else {
+    convert(&Operands::filter, outer.kind == Kind::kBackwardFilter, outer.filter(), inner.filter());
+  }
 
   TensorShape output = outer.output();
   if (outer.kind == Kind::kFused && !plan.algorithm->traits().fuses_epilogue) {
@@ -61,17 +67,20 @@ void Convert(Plan& plan, const Problem& outer, double cost_per_element) {
 Plan PlanWithTraits(const Problem& problem, const std::shared_ptr<const Algorithm>& algorithm,
                     const Algorithm::Traits& traits, const DeviceDescription& device,
                     const Resources& resources) {
-  Plan plan{"", algorithm, resources, problem};
+  Plan plan{"", algorithm, nullptr, resources, problem};
   const std::optional<Problem> inner = Lower(problem, traits, device);
   plan.refusal = inner ? algorithm->Refusal(*inner, resources)
                        : "not one matrix product: it takes ungrouped, unpadded NHWC with a 1x1 "
                          "filter at stride 1 or a filter as large as the input";
   if (!plan.refusal.empty()) return plan;
   plan.inner = *inner;
-  plan.cost = algorithm->Cost(plan.inner, resources);
+  plan.executable = algorithm->Compile(plan.inner, resources);
+  const Executable::Needs& needs = plan.executable->needs();
+  plan.cost = needs.cost;
+  plan.kept_bytes = needs.kept_bytes;
   Convert(plan, traits.matrix_product ? *AsMatrixProduct(problem) : problem,
           device.is_gpu ? 0 : kCopyCost);
-  plan.algorithm_offset = Reserve(plan, algorithm->ScratchBytes(plan.inner, resources));
+  plan.algorithm_offset = Reserve(plan, needs.scratch_bytes);
   return plan;
 }
 
@@ -86,18 +95,17 @@ std::optional<Problem> Lower(const Problem& problem, const Algorithm::Traits& tr
     inner->epilogue.out_type = inner->epilogue.side_type = inner->type;
   }
   if (problem.kind == Kind::kFused && !traits.fuses_epilogue) {
-    // int8 has no bare form but the fused one with no steps. Libraries serve a float32 result
-    // better. Only an int32 epilogue could tell it from an int32 one, and only for sums above 2^24.
-    if (problem.type != DType::kI8) inner->kind = Kind::kForward;
-    inner->epilogue = {};
+    // Libraries serve int8 better with a float32 result. Only an int32 epilogue could tell it from
+    // an int32 one, and only for sums above 2^24.
     const bool needs_integers = problem.epilogue.out_type == DType::kI32 &&
                                 problem.taps() * problem.group_in_channels() > 1024;
-    inner->epilogue.out_type = needs_integers ? DType::kI32 : DType::kF32;
+    inner = inner->WithoutEpilogue(needs_integers ? DType::kI32 : DType::kF32);
   }
-  for (Axis& axis : inner->axes) {
-    if (traits.asymmetric_padding) break;
-    axis.input += std::abs(axis.pad_high - axis.pad_low);
-    axis.pad_low = axis.pad_high = std::min(axis.pad_low, axis.pad_high);
+  if (!traits.asymmetric_padding) {
+    for (Axis& axis : inner->axes) {
+      axis.input += std::abs(axis.pad_high - axis.pad_low);
+      axis.pad_low = axis.pad_high = std::min(axis.pad_low, axis.pad_high);
+    }
   }
   inner->layout = traits.layout.value_or(problem.layout);
   if (traits.output_major_filter) {
@@ -122,6 +130,18 @@ Plan MakePlan(const Problem& problem, std::shared_ptr<const Algorithm> algorithm
   return plan;
 }
 
+std::string KeptFormat(const Plan& plan) {
+  if (!plan.kept_conversion) return plan.executable->KeptFormat();
+  const auto& [from, to, offset] = *plan.kept_conversion;
+  const auto list = [](const Dims& dims) { return std::vector<int64_t>(dims.begin(), dims.end()); };
+  return Concat(Name(from.type), list(from.sizes), Name(to.type), list(to.strides));
+}
+
+void PrepareFilter(const Plan& plan, const void* filter, void* kept, Device& device) {
+  if (plan.kept_conversion) return device.RunCopy(*plan.kept_conversion, filter, kept);
+  plan.executable->Prepare(filter, kept, device);
+}
+
 void RunPlan(const Plan& plan, const Operands& operands, void* scratch, Device& device) {
   const auto at = [&](int64_t offset) { return static_cast<char*>(scratch) + offset; };
   Operands outer = operands;
@@ -129,12 +149,14 @@ void RunPlan(const Plan& plan, const Operands& operands, void* scratch, Device& 
     outer = {operands.input, operands.filter, at(*plan.sums_offset)};
   }
   Operands inner = outer;
+  inner.kept_filter = operands.kept_filter;
+  if (plan.kept_conversion) inner.filter = const_cast<void*>(operands.kept_filter);
   for (const Conversion& conversion : plan.conversions) {
     inner.*conversion.tensor = at(conversion.offset);
     if (conversion.is_result) continue;
     device.RunCopy(conversion.copy, outer.*conversion.tensor, at(conversion.offset));
   }
-  plan.algorithm->Run(plan.inner, plan.resources, inner, at(plan.algorithm_offset), device);
+  plan.executable->Run(inner, at(plan.algorithm_offset), device);
   for (const Conversion& conversion : plan.conversions) {
     if (!conversion.is_result) continue;
     device.RunCopy(conversion.copy, at(conversion.offset), outer.*conversion.tensor);

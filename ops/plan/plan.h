@@ -23,14 +23,18 @@ struct Conversion {
 struct Plan {
   std::string refusal;  // If not empty, nothing else here means anything.
   std::shared_ptr<const Algorithm> algorithm;
+  std::shared_ptr<const Executable> executable;
   Resources resources;
   Problem problem;  // The caller's.
   Problem inner;    // The algorithm's.
   std::vector<Conversion> conversions;
   // Where in scratch the bare convolution goes, if the epilogue is a step of its own.
   std::optional<int64_t> sums_offset;
+  // The filter's conversion, if it is made ahead of the runs.
+  std::optional<Copy> kept_conversion;
   int64_t algorithm_offset = 0;
   int64_t scratch_bytes = 0;
+  int64_t kept_bytes = 0;  // If not 0, a run needs what PrepareFilter() makes.
   double cost = 0;
 };
 
@@ -42,6 +46,10 @@ std::optional<Problem> Lower(const Problem& problem, const Algorithm::Traits& tr
 // `problem` is valid and not empty.
 Plan MakePlan(const Problem& problem, std::shared_ptr<const Algorithm> algorithm,
               const DeviceDescription& device, const Resources& resources, int64_t scratch_limit);
+
+// For plans with kept_bytes. Those with equal formats can share what one of them has prepared.
+std::string KeptFormat(const Plan& plan);
+void PrepareFilter(const Plan& plan, const void* filter, void* kept, Device& device);
 
 // `scratch` holds plan.scratch_bytes.
 void RunPlan(const Plan& plan, const Operands& operands, void* scratch, Device& device);

@@ -46,6 +46,14 @@ cc_library(
     visibility = ["@tf_convxla//ops/cpu:__subpackages__"],
 )
 
+# Headers only: its functions are looked up at run time, as not every build exports them.
+cc_library(
+    name = "onednn_headers",
+    hdrs = glob(["include/external/onednn_async/include/**"], allow_empty = True),
+    includes = ["include/external/onednn_async/include"],
+    visibility = ["@tf_convxla//ops/cpu/onednn:__pkg__"],
+)
+
 # Missing from the wheels that have no GPU support, as on Arm.
 cc_library(
     name = "cuda_headers",

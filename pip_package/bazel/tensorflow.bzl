@@ -10,7 +10,8 @@ def _tensorflow_repository_impl(ctx):
     for entry in ["include", "libtensorflow_cc.so.2", "libtensorflow_framework.so.2"]:
         ctx.symlink("%s/%s" % (located.stdout.strip(), entry), entry)
     has_cuda = ctx.path("include/third_party/gpus/cudnn/include/cudnn_graph.h").exists
-    ctx.file("features.bzl", "HAS_CUDA_HEADERS = %s\n" % has_cuda)
+    has_onednn = ctx.path("include/external/onednn_async/include/oneapi/dnnl/dnnl_config.h").exists
+    ctx.file("features.bzl", "HAS_CUDA_HEADERS = %s\nHAS_ONEDNN_HEADERS = %s\n" % (has_cuda, has_onednn))
     ctx.symlink(Label("//pip_package/bazel:tensorflow.BUILD"), "BUILD")
 
 tensorflow_repository = repository_rule(

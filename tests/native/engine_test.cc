@@ -93,7 +93,7 @@ class Fixture {
   bool Passes(const std::string& algorithm, Device& device) const {
     void* const result = operands_.result(problem_.kind);
     device.Fill(result, shape_.bytes(), 0x7b);
-    Run(problem_, operands_, {algorithm}, device);
+    Primitive(problem_, {}).Run(operands_, {algorithm}, device);
     double error = 0, norm = 1e-2;
     for (int64_t i = 0; i < shape_.elements(); ++i) {
       error += std::pow(LoadElement(result, shape_.type, i) - expected_[i], 2);

@@ -29,12 +29,12 @@ class Faulty : public Algorithm {
   std::string Refusal(const Problem& problem, const Resources&) const override {
     return problem.in_channels == 13 ? "" : "only for tests";
   }
-  int64_t ScratchBytes(const Problem&, const Resources&) const override { return kScratchBytes; }
-  double Cost(const Problem&, const Resources&) const override { return 1; }
-  void Run(const Problem& problem, const Resources&, const Operands& operands, void* scratch,
-           Device&) const override {
-    run_({problem, operands, static_cast<char*>(operands.result(problem.kind)),
-          static_cast<char*>(scratch), problem.result().elements(), problem.result().bytes()});
+  std::unique_ptr<Executable> Compile(const Problem& problem, const Resources&) const override {
+    return MakeExecutable({/*cost=*/1, kScratchBytes}, [=](const Operands& operands, void* scratch,
+                                                           Device&) {
+      run_({problem, operands, static_cast<char*>(operands.result(problem.kind)),
+            static_cast<char*>(scratch), problem.result().elements(), problem.result().bytes()});
+    });
   }
 
  private:

@@ -1,9 +1,11 @@
 // The launcher's GPU plans, run on the host: the real plans and the real kernels' code, with a
 // plain loop in the place of cuBLAS and our naive kernel in the place of cuDNN.
+#include <utility>
 #include <vector>
 
 #include "ops/core/problem_text.h"
 #include "ops/cpu/cpu_device.h"
+#include "ops/engine/c_api.h"
 #include "ops/gpu/algorithms/algorithms.h"
 #include "ops/gpu/algorithms/passes.h"
 #include "ops/plan/layout.h"
@@ -52,29 +54,41 @@ class Library : public Algorithm {
   std::string Refusal(const Problem& problem, const Resources&) const override {
     return traits().matrix_product && IsInteger(problem.type) ? "takes only float types" : "";
   }
-  int64_t ScratchBytes(const Problem&, const Resources&) const override { return 0; }
-  double Cost(const Problem&, const Resources&) const override { return 1; }
-  void Run(const Problem& problem, const Resources& resources, const Operands& operands, void*,
-           Device& device) const override {
-    traits().matrix_product
-        ? Gemm(GemmArguments(problem, operands), problem.type)
-        : cuda::NaiveAlgorithm()->Run(problem, resources, operands, nullptr, device);
+  std::unique_ptr<Executable> Compile(const Problem& problem,
+                                      const Resources& resources) const override {
+    if (!traits().matrix_product) return cuda::NaiveAlgorithm()->Compile(problem, resources);
+    return MakeExecutable({/*cost=*/1}, [=](const Operands& operands, void*, Device&) {
+      Gemm(GemmArguments(problem, operands), problem.type);
+    });
   }
 };
 
+// The C API's operands, which end before the engine's own.
+void Run(const Plan& plan, const ConvxlaOperands& given, Device& device) {
+  Operands operands{given.input,         given.filter,     given.output,
+                    given.channel_scale, given.bias,       given.side_input,
+                    given.scale,         given.side_scale, given.slope};
+  std::vector<char> kept(plan.kept_bytes, 0x7b), scratch(plan.scratch_bytes, 0x7b);
+  if (plan.kept_bytes) {
+    PrepareFilter(plan, std::exchange(operands.filter, nullptr), kept.data(), device);
+    operands.kept_filter = kept.data();
+  }
+  RunPlan(plan, operands, scratch.data(), device);
+}
+
 }  // namespace
 
-// `form` has any of the words gemm, symmetric and unfused. Without operands it only plans.
+// `form` has any of the words gemm, symmetric, unfused and kept. Without operands it only plans.
 extern "C" const char* testing_simulate_gpu(const char* text, int compute_capability, int tf32,
                                             const char* form, int64_t limit,
-                                            const Operands* operands) {
+                                            const ConvxlaOperands* operands) {
   return Reply([&] {
     const Problem problem = ParseProblem(text);
     const DeviceDescription description{"simulated", "", true, 0, compute_capability};
-    const Resources resources{1, tf32 != 0};
     const auto has = [&](const char* word) {
       return std::string_view(form).find(word) != std::string_view::npos;
     };
+    const Resources resources{1, tf32 != 0, false, has("kept")};
     Algorithm::Traits traits{"library"};
     traits.matrix_product = has("gemm");
     traits.asymmetric_padding = !has("symmetric");
@@ -85,8 +99,7 @@ extern "C" const char* testing_simulate_gpu(const char* text, int compute_capabi
         MakePlan(problem, std::make_shared<Library>(traits), description, resources, limit);
     Require(plan.refusal.empty(), plan.refusal);
     SimulatedGpu device;
-    if (operands)
-      RunPlan(plan, *operands, std::vector<char>(plan.scratch_bytes, 0x7b).data(), device);
+    if (operands) Run(plan, *operands, device);
     return json::Object(
         {{"inner", json::String(ToString(plan.inner))},
          {"converted", json::Array(plan.conversions, [](const Conversion& conversion) {
@@ -100,7 +113,8 @@ extern "C" const char* testing_simulate_gpu(const char* text, int compute_capabi
 
 // Runs one of our own algorithms on a GPU of that many multiprocessors, and names the kernels.
 extern "C" const char* testing_simulate_algorithm(const char* text, const char* name,
-                                                  int multiprocessors, const Operands* operands) {
+                                                  int multiprocessors,
+                                                  const ConvxlaOperands* operands) {
   return Reply([&] {
     const DeviceDescription description{"simulated", "", true, 0, 90, multiprocessors, 227 << 10};
     for (const auto& list :
@@ -110,7 +124,7 @@ extern "C" const char* testing_simulate_algorithm(const char* text, const char* 
         const Plan plan = MakePlan(ParseProblem(text), algorithm, description, {1, true}, 1 << 30);
         Require(plan.refusal.empty(), "refused: ", plan.refusal);
         SimulatedGpu device;
-        RunPlan(plan, *operands, std::vector<char>(plan.scratch_bytes, 0x7b).data(), device);
+        Run(plan, *operands, device);
         return json::Array(device.launched(), json::String);
       }
     }

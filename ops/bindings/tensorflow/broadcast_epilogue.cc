@@ -63,6 +63,38 @@ void ApplyAs(const Problem& problem, double slope, const std::vector<Term>& term
 
 }  // namespace
 
+template <class T>
+void ChannelVector::Combine(const Term& term, const void* data, bool scalar) {
+  if (static_cast<int64_t>(room_.size()) < channels_) room_.resize(channels_);
+  T* const combined = reinterpret_cast<T*>(room_.data());
+  if (!data_) {
+    std::fill_n(combined, channels_, term.multiplies ? 1 : 0);
+  } else if (data_ != combined) {
+    std::copy_n(static_cast<const T*>(data_), channels_, combined);
+  }
+  data_ = combined;
+  const T weight = term.weight;
+  const auto apply = [&, channels = channels_, multiplies = term.multiplies](auto value) {
+    for (int64_t i = 0; i < channels; ++i)
+      combined[i] = multiplies ? combined[i] * value(i) : combined[i] + weight * value(i);
+  };
+  if (term.type == type_ && !scalar)
+    return apply([&](int64_t i) { return static_cast<const T*>(data)[i]; });
+  apply([&](int64_t i) { return static_cast<T>(LoadElement(data, term.type, scalar ? 0 : i)); });
+}
+
+void ChannelVector::Take(const Term& term, void* data) {
+  const bool scalar =
+      std::all_of(term.shape.begin(), term.shape.end(), [](int64_t size) { return size == 1; });
+  if (!data_ && term.type == type_ && term.weight == 1 && !scalar) {
+    data_ = data;
+  } else if (type_ == DType::kF64) {
+    Combine<double>(term, data, scalar);
+  } else {
+    Combine<float>(term, data, scalar);
+  }
+}
+
 void ApplyTerms(const Problem& problem, double slope, const std::vector<Term>& terms,
                 const Shape& shape, void* result, int64_t begin, int64_t end) {
   (problem.type == DType::kF64 ? ApplyAs<double> : ApplyAs<float>)(problem, slope, terms, shape,

@@ -1,7 +1,11 @@
 // The kernels of the public ops.
 #include "ops/bindings/tensorflow/conv_kernel.h"
 
+#include <optional>
+
+#include "ops/bindings/tensorflow/filter_sources.h"
 #include "ops/engine/engine.h"
+#include "tensorflow/core/common_runtime/dma_helper.h"
 #include "tensorflow/core/util/determinism.h"
 #include "tsl/platform/tensor_float_32_utils.h"
 #include "xla/stream_executor/stream.h"
@@ -9,29 +13,11 @@
 #include "xla/tsl/platform/threadpool.h"
 
 namespace convxla {
+namespace {
 
-ConvKernel::ConvKernel(tf::OpKernelConstruction* context, Kind kind)
-    : OpKernel(context), on_gpu_(context->device_type() == tf::DeviceType(tf::DEVICE_GPU)) {
-  OP_REQUIRES_OK(context, AsStatus([&] { attributes_ = Attributes(context, kind); }));
-}
-
-void ConvKernel::Compute(tf::OpKernelContext* context) {
-  const absl::Status status = AsStatus([&] { ComputeOrThrow(context); });
-  if (!status.ok()) context->SetStatus(status);
-}
-
-void* ConvKernel::AllocateOutput(tf::OpKernelContext* context, const Shape& shape) {
-  tf::TensorShape checked;
-  Check(tf::TensorShape::BuildTensorShape(shape, &checked));
-  tf::Tensor* output = nullptr;
-  Check(context->allocate_output(0, checked, &output));
-  return output->data();
-}
-
-void ConvKernel::Launch(tf::OpKernelContext* context, const Problem& problem,
-                        const Operands& operands) const {
-  // On GPU, memory that is freed is reused only by later work on the same stream.
-  const Allocator allocator = [context](int64_t bytes) -> Memory {
+// On GPU, memory that is freed is reused only by later work on the same stream.
+Allocator AllocatorOf(tf::OpKernelContext* context) {
+  return [context](int64_t bytes) -> Memory {
     auto tensor = std::make_shared<tf::Tensor>();
     tf::AllocationAttributes attributes;
     attributes.retry_on_failure = false;
@@ -39,79 +25,145 @@ void ConvKernel::Launch(tf::OpKernelContext* context, const Problem& problem,
       return nullptr;
     return Memory(tensor, tensor->data());
   };
-  const BackendConfig config{attributes_.algorithm,
-                             attributes_.tensor_cores && tsl::tensor_float_32_execution_enabled(),
-                             tf::OpDeterminismRequired()};
-  if (on_gpu_) {
-    stream_executor::Stream* stream = context->op_device_context()->stream();
-    const auto active = stream->parent()->Activate();
-    return Run(problem, operands, config,
-               *MakeGpuDevice(stream->platform_specific_handle().stream, allocator));
-  }
+}
+
+std::unique_ptr<Device> CpuDeviceOf(tf::OpKernelContext* context) {
   const auto* workers = context->device()->tensorflow_cpu_worker_threads();
   const auto schedule = [pool = workers->workers](std::function<void()> task) {
     pool->Schedule(std::move(task));
   };
-  Run(problem, operands, config, *MakeCpuDevice({workers->num_threads, schedule}, allocator));
+  return MakeCpuDevice({workers->num_threads, schedule}, AllocatorOf(context));
+}
+
+// TensorFlow writes a buffer in place only while it has a single reference. That says nothing of
+// memory that it has borrowed, as from NumPy or DLPack.
+std::optional<FilterBuffer> CountedBuffer(const tf::Tensor& tensor) {
+  auto* const buffer = const_cast<tf::TensorBuffer*>(tf::DMAHelper::buffer(&tensor));
+  if (!buffer || !buffer->root_buffer()->OwnsMemory()) return std::nullopt;
+  return FilterBuffer{
+      buffer->root_buffer(), [](void* root) { static_cast<tf::TensorBuffer*>(root)->Ref(); },
+      [](void* root) { static_cast<tf::TensorBuffer*>(root)->Unref(); },
+      [](void* root) { return static_cast<tf::TensorBuffer*>(root)->RefCountIsOne(); }};
+}
+
+// The input of a gradient that holds the sizes of its result, or -1.
+int SizesInput(Kind kind) {
+  return kind == Kind::kBackwardInput ? 0 : kind == Kind::kBackwardFilter ? 1 : -1;
+}
+
+template <class Sizes>
+void AppendSizes(const tf::Tensor& tensor, const char* name, Sizes& sizes) {
+  if (tensor.dims() != 1) {
+    Fail(ErrorCode::kInvalidArgument, name, " must be a vector, got shape ",
+         ToShape(tensor.shape()));
+  }
+  const auto append = [&](const auto* data) {
+    sizes.insert(sizes.end(), data, data + tensor.NumElements());
+  };
+  if (tensor.dtype() == tf::DT_INT32) return append(static_cast<const int32_t*>(tensor.data()));
+  append(static_cast<const int64_t*>(tensor.data()));
+}
+
+}  // namespace
+
+ConvKernel::ConvKernel(tf::OpKernelConstruction* context, Kind kind)
+    : OpKernel(context),
+      kind_(kind),
+      on_gpu_(context->device_type() == tf::DeviceType(tf::DEVICE_GPU)) {
+  OP_REQUIRES_OK(context, AsStatus([&] { attributes_ = Attributes(context, kind); }));
+  tf::TryGetNodeAttr(def(), kTrainsAttribute, &trains_);
+  tf::TryGetNodeAttr(def(), kKnownSourceAttribute, &known_filter_source_);
+}
+
+void ConvKernel::Compute(tf::OpKernelContext* context) {
+  const absl::Status status = AsStatus([&] {
+    const std::shared_ptr<const Planned> planned = PlannedFor(context);
+    tf::Tensor* result = nullptr;
+    Check(context->allocate_output(0, planned->result, &result));
+    Run(context, *planned, result->data());
+  });
+  if (!status.ok()) context->SetStatus(status);
+}
+
+std::shared_ptr<const ConvKernel::Planned> ConvKernel::PlannedFor(tf::OpKernelContext* context) {
+  Key key;
+  for (int i = 0; i < context->num_inputs(); ++i) {
+    const tf::Tensor& input = context->input(i);
+    key.push_back(input.dims());
+    for (int dimension = 0; dimension < input.dims(); ++dimension)
+      key.push_back(input.dim_size(dimension));
+    if (i == SizesInput(kind_)) AppendSizes(input, i ? "filter_sizes" : "input_sizes", key);
+  }
+  const std::lock_guard<std::mutex> lock(mutex_);
+  if (const auto* known = planned_.Find(key)) return *known;
+  return planned_.Insert(key, Plan(context));
+}
+
+std::shared_ptr<ConvKernel::Planned> ConvKernel::Complete(std::shared_ptr<Planned> planned,
+                                                          const Problem& problem,
+                                                          const Shape& result) {
+  Check(tf::TensorShape::BuildTensorShape(result, &planned->result));
+  planned->primitive =
+      std::make_unique<Primitive>(problem, Primitive::Options{std::exchange(has_planned_, true)});
+  return planned;
+}
+
+void ConvKernel::Launch(tf::OpKernelContext* context, const Planned& planned,
+                        const Operands& operands) {
+  const BackendConfig config{attributes_.algorithm,
+                             attributes_.tensor_cores && tsl::tensor_float_32_execution_enabled(),
+                             tf::OpDeterminismRequired()};
+  std::optional<Primitive::Keeping> keeping;
+  if (kind_ != Kind::kBackwardFilter && !trains_ && !MayBeWrittenInPlace(known_filter_source_)) {
+    if (const auto buffer = CountedBuffer(context->input(1)))
+      keeping.emplace(Primitive::Keeping{filters_, *buffer});
+  }
+  const auto run = [&](Device& device) {
+    planned.primitive->Run(operands, config, device, nullptr, keeping ? &*keeping : nullptr);
+  };
+  if (!on_gpu_) return run(*CpuDeviceOf(context));
+  stream_executor::Stream* stream = context->op_device_context()->stream();
+  const auto active = stream->parent()->Activate();
+  run(*MakeGpuDevice(stream->platform_specific_handle().stream, AllocatorOf(context)));
 }
 
 namespace {
 
-Shape ReadSizes(const tf::Tensor& tensor, const char* name) {
-  Require(tensor.dims() == 1, name, " must be a vector, got shape ", ToShape(tensor.shape()));
-  const auto read = [&](const auto* data) { return Shape(data, data + tensor.NumElements()); };
-  return tensor.dtype() == tf::DT_INT32 ? read(static_cast<const int32_t*>(tensor.data()))
-                                        : read(static_cast<const int64_t*>(tensor.data()));
-}
-
-class ForwardKernel : public ConvKernel {
+// Its inputs are the input, the filter and out_backprop; a gradient has sizes in its result's
+// place.
+template <Kind kKind>
+class BareKernel : public ConvKernel {
  public:
-  explicit ForwardKernel(tf::OpKernelConstruction* context) : ConvKernel(context, Kind::kForward) {}
+  explicit BareKernel(tf::OpKernelConstruction* context) : ConvKernel(context, kKind) {}
 
-  void ComputeOrThrow(tf::OpKernelContext* context) const override {
-    const tf::Tensor &input = context->input(0), &filter = context->input(1);
-    const Shape input_shape = ToShape(input.shape()), filter_shape = ToShape(filter.shape());
-    const Problem problem = MakeProblem(Kind::kForward, attributes_.type, attributes_.geometry,
-                                        input_shape, filter_shape);
-    void* output =
-        AllocateOutput(context, OutputShape(attributes_.geometry, input_shape, filter_shape));
-    Launch(context, problem, {input.data(), filter.data(), output});
+  std::shared_ptr<Planned> Plan(tf::OpKernelContext* context) override {
+    const Geometry& geometry = attributes_.geometry;
+    const int sizes_at = SizesInput(kKind);
+    Shape shapes[3];
+    for (int i = 0; i < context->num_inputs(); ++i) {
+      if (i == sizes_at) {
+        AppendSizes(context->input(i), "sizes", shapes[i]);
+      } else {
+        shapes[i] = ToShape(context->input(i).shape());
+      }
+    }
+    auto& [input, filter, output] = shapes;
+    if (kKind == Kind::kBackwardInput) input = InputShape(geometry, input, filter, output);
+    const Problem problem = MakeProblem(kKind, attributes_.type, geometry, input, filter,
+                                        sizes_at < 0 ? nullptr : &output);
+    return Complete(std::make_shared<Planned>(), problem,
+                    sizes_at < 0 ? OutputShape(geometry, input, filter) : shapes[sizes_at]);
+  }
+
+  void Run(tf::OpKernelContext* context, const Planned& planned, void* result) override {
+    const int result_at = kKind == Kind::kForward ? 2 : SizesInput(kKind);
+    const auto data = [&](int i) { return i == result_at ? result : context->input(i).data(); };
+    Launch(context, planned, {data(0), data(1), data(2)});
   }
 };
-
-class BackpropInputKernel : public ConvKernel {
- public:
-  explicit BackpropInputKernel(tf::OpKernelConstruction* context)
-      : ConvKernel(context, Kind::kBackwardInput) {}
-
-  void ComputeOrThrow(tf::OpKernelContext* context) const override {
-    const tf::Tensor &filter = context->input(1), &output = context->input(2);
-    const Shape filter_shape = ToShape(filter.shape()), output_shape = ToShape(output.shape());
-    const Shape input_shape =
-        InputShape(attributes_.geometry, ReadSizes(context->input(0), "input_sizes"), filter_shape,
-                   output_shape);
-    const Problem problem =
-        MakeProblem(Kind::kBackwardInput, attributes_.type, attributes_.geometry, input_shape,
-                    filter_shape, &output_shape);
-    Launch(context, problem, {AllocateOutput(context, input_shape), filter.data(), output.data()});
-  }
-};
-
-class BackpropFilterKernel : public ConvKernel {
- public:
-  explicit BackpropFilterKernel(tf::OpKernelConstruction* context)
-      : ConvKernel(context, Kind::kBackwardFilter) {}
-
-  void ComputeOrThrow(tf::OpKernelContext* context) const override {
-    const tf::Tensor &input = context->input(0), &output = context->input(2);
-    const Shape filter_shape = ReadSizes(context->input(1), "filter_sizes"),
-                output_shape = ToShape(output.shape());
-    const Problem problem =
-        MakeProblem(Kind::kBackwardFilter, attributes_.type, attributes_.geometry,
-                    ToShape(input.shape()), filter_shape, &output_shape);
-    Launch(context, problem, {input.data(), AllocateOutput(context, filter_shape), output.data()});
-  }
-};
+using ForwardKernel = BareKernel<Kind::kForward>;
+using BackpropInputKernel = BareKernel<Kind::kBackwardInput>;
+using BackpropFilterKernel = BareKernel<Kind::kBackwardFilter>;
 
 class FusedKernel : public ConvKernel {
  public:
@@ -119,29 +171,43 @@ class FusedKernel : public ConvKernel {
     OP_REQUIRES_OK(context, AsStatus([&] { inputs_ = FusedInputs(context); }));
   }
 
-  void ComputeOrThrow(tf::OpKernelContext* context) const override {
+  std::shared_ptr<Planned> Plan(tf::OpKernelContext* context) override {
     const auto shape_of = [&](int index, const Shape& = {}) {
       return ToShape(context->input(index).shape());
     };
-    const auto data = [&](int index) { return index < 0 ? nullptr : context->input(index).data(); };
     const Geometry& geometry = attributes_.geometry;
     const Shape input = shape_of(0), filter = shape_of(1),
                 output = OutputShape(geometry, input, filter);
     const Problem problem =
         MakeProblem(Kind::kFused, attributes_.type, geometry, input, filter, nullptr,
                     inputs_.Complete(attributes_.epilogue, geometry, output, shape_of));
-    const double side_scale = inputs_.side_scale < 0
-                                  ? 1
-                                  : LoadElement(data(inputs_.side_scale), problem.vector_type(), 0);
-    Launch(context, problem,
-           {data(0), data(1), AllocateOutput(context, output), data(inputs_.channel_scale),
-            data(inputs_.bias), data(inputs_.side_input), inputs_.conv_scale,
-            inputs_.side_input_scale * side_scale, attributes_.slope});
+    return Complete(std::make_shared<Planned>(), problem, output);
+  }
+
+  void Run(tf::OpKernelContext* context, const Planned& planned, void* result) override {
+    const auto data = [&](int index) { return index < 0 ? nullptr : context->input(index).data(); };
+    const DType vectors = planned.primitive->problem().vector_type();
+    const double side_scale =
+        inputs_.side_scale < 0 ? 1 : LoadElement(data(inputs_.side_scale), vectors, 0);
+    Launch(context, planned,
+           {data(0), data(1), result, data(inputs_.channel_scale), data(inputs_.bias),
+            data(inputs_.side_input), inputs_.conv_scale, inputs_.side_input_scale * side_scale,
+            attributes_.slope});
   }
 
  private:
   FusedInputs inputs_;
 };
+
+// An op, because only a kernel is handed TensorFlow's thread pool.
+class TimePostponedKernel : public tf::OpKernel {
+ public:
+  using OpKernel::OpKernel;
+  void Compute(tf::OpKernelContext* context) override {
+    OP_REQUIRES_OK(context, AsStatus([&] { TimePostponed(*CpuDeviceOf(context)); }));
+  }
+};
+REGISTER_KERNEL_BUILDER(Name("ConvxlaTimePostponed").Device(tf::DEVICE_CPU), TimePostponedKernel);
 
 REGISTER_KERNEL_BUILDER(Name("ConvxlaConv").Device(tf::DEVICE_CPU), ForwardKernel);
 REGISTER_KERNEL_BUILDER(Name("ConvxlaConvBackpropInput").Device(tf::DEVICE_CPU),

@@ -181,5 +181,10 @@ REGISTER_OP("ConvxlaRewrittenConv")
     .Attr("weights: list(float) >= 0")
     .CONVXLA_EPILOGUE.CONVXLA_GEOMETRY.SetShapeFn(ShapeFunction<Rewritten>);
 
+// autotune.save() runs this. It is in no graph.
+REGISTER_OP("ConvxlaTimePostponed").SetIsStateful().SetShapeFn([](InferenceContext*) {
+  return absl::OkStatus();
+});
+
 }  // namespace
 }  // namespace convxla

@@ -14,90 +14,96 @@ class RewrittenKernel : public ConvKernel {
     OP_REQUIRES_OK(context, AsStatus([&] { terms_ = Terms(context); }));
   }
 
-  void ComputeOrThrow(tf::OpKernelContext* context) const override {
+ private:
+  static constexpr int kFirstTerm = 2;
+
+  struct WithTerms : Planned {
+    Problem fused;            // With the activation, and none of the terms.
+    Shape output;             // The convolution's, which the terms may broadcast further.
+    std::vector<Term> terms;  // Without their data.
+    bool fits = true;         // Whether they are all in the engine's epilogue.
+    int side_input = -1;      // Which of them that is, if they fit.
+  };
+
+  std::shared_ptr<Planned> Plan(tf::OpKernelContext* context) override {
     const Geometry& geometry = attributes_.geometry;
     const Shape input = ToShape(context->input(0).shape()),
                 filter = ToShape(context->input(1).shape());
-    const Shape output = OutputShape(geometry, input, filter);
-    const Problem problem = MakeProblem(Kind::kFused, attributes_.type, geometry, input, filter,
-                                        nullptr, attributes_.epilogue);
-    std::vector<Term> terms;
-    int side_inputs = 0;
-    bool fits = true;
+    const auto planned = std::make_shared<WithTerms>();
+    planned->output = OutputShape(geometry, input, filter);
+    planned->fused = MakeProblem(Kind::kFused, attributes_.type, geometry, input, filter, nullptr,
+                                 attributes_.epilogue);
+    Problem problem = planned->fused;
+    Shape result = planned->output;
     for (int i = 0; i < terms_.count(); ++i) {
-      const tf::Tensor& tensor = context->input(2 + i);
+      const tf::Tensor& tensor = context->input(kFirstTerm + i);
       const bool factor = i < terms_.factors;
-      terms.push_back({tensor.data(), ToDType(tensor.dtype()), ToShape(tensor.shape()), factor,
-                       factor ? 1 : terms_.weights[i - terms_.factors]});
-      const Extent extent = ExtentOf(geometry, terms.back().shape, output);
-      fits &= extent == Extent::kPerChannel ||
-              (extent == Extent::kWhole && !factor && ++side_inputs == 1);
-    }
-    fits ? RunFused(context, problem, terms, output)
-         : RunApart(context, problem, std::move(terms), output);
-  }
-
- private:
-  void RunFused(tf::OpKernelContext* context, Problem problem, const std::vector<Term>& terms,
-                const Shape& output) const {
-    Operands operands{context->input(0).data(), context->input(1).data(),
-                      AllocateOutput(context, output)};
-    operands.slope = attributes_.slope;
-    Epilogue& epilogue = problem.epilogue;
-    std::vector<Term> factors = {{&kOne, DType::kF32, {}, false, 1}}, biases;
-    for (const Term& term : terms) {
-      if (ExtentOf(attributes_.geometry, term.shape, output) == Extent::kPerChannel) {
-        const bool scalar = std::all_of(term.shape.begin(), term.shape.end(),
-                                        [](int64_t size) { return size == 1; });
-        (term.multiplies ? factors : biases).push_back(term);
-        (term.multiplies ? factors : biases).back().shape = {scalar ? 1 : problem.out_channels};
+      const Term term = {nullptr, ToDType(tensor.dtype()), ToShape(tensor.shape()), factor,
+                         factor ? 1 : terms_.weights[i - terms_.factors]};
+      planned->terms.push_back(term);
+      result = Broadcast(result, term.shape);
+      const Extent extent = ExtentOf(geometry, term.shape, planned->output);
+      if (extent == Extent::kPerChannel) {
+        (factor ? problem.epilogue.channel_scale : problem.epilogue.bias) = true;
+      } else if (extent == Extent::kWhole && !factor && planned->side_input < 0) {
+        planned->side_input = i;
+        problem.epilogue.side_input = true;
+        problem.epilogue.side_type = term.type;
       } else {
-        epilogue.side_input = true;
-        epilogue.side_type = term.type;
-        operands.side_input = const_cast<void*>(term.data);
-        operands.side_scale = term.weight;
+        planned->fits = false;
       }
     }
-    // Doubles have room for either type of vector.
-    std::vector<double> scale(problem.out_channels), bias(problem.out_channels);
-    Problem combine = problem;
-    combine.epilogue = {};
-    combine.epilogue.out_type = problem.vector_type();
-    if ((epilogue.channel_scale = factors.size() > 1)) {
-      ApplyTerms(combine, 0, factors, {problem.out_channels}, operands.channel_scale = scale.data(),
-                 0, !scale.empty());
-    }
-    if ((epilogue.bias = !biases.empty())) {
-      ApplyTerms(combine, 0, biases, {problem.out_channels}, operands.bias = bias.data(), 0,
-                 !bias.empty());
-    }
+    if (!planned->fits) problem = problem.WithoutEpilogue(DType::kF32);
     problem.Validate();
-    Launch(context, problem, operands);
+    return Complete(planned, problem, result);
   }
 
-  void RunApart(tf::OpKernelContext* context, const Problem& problem, std::vector<Term> terms,
-                const Shape& output) const {
-    Shape shape = output;
-    for (const Term& term : terms) shape = Broadcast(shape, term.shape);
-    Problem bare = problem;
-    bare.epilogue = {};
-    bare.epilogue.out_type = DType::kF32;
-    if (problem.type != DType::kI8) bare.kind = Kind::kForward;
-    tf::Tensor sums;
-    Check(context->allocate_temp(tf::DT_UINT8, {bare.output().bytes()}, &sums));
-    Launch(context, bare, {context->input(0).data(), context->input(1).data(), sums.data()});
+  void Run(tf::OpKernelContext* context, const Planned& given, void* result) override {
+    const auto& planned = static_cast<const WithTerms&>(given);
+    if (planned.fits) return RunFused(context, planned, result);
+    RunApart(context, planned, result);
+  }
 
-    terms.insert(terms.begin(), {sums.data(), bare.output().type, output, false, 1});
-    void* const result = AllocateOutput(context, shape);
-    const int64_t elements = context->mutable_output(0)->NumElements();
+  void RunFused(tf::OpKernelContext* context, const WithTerms& planned, void* result) {
+    Operands operands{context->input(0).data(), context->input(1).data(), result};
+    operands.slope = attributes_.slope;
+    thread_local std::vector<double> scale_room, bias_room;
+    const Problem& problem = planned.fused;
+    ChannelVector scale(problem.vector_type(), problem.out_channels, scale_room);
+    ChannelVector bias(problem.vector_type(), problem.out_channels, bias_room);
+    for (int i = 0; i < terms_.count(); ++i) {
+      const Term& term = planned.terms[i];
+      void* const data = context->input(kFirstTerm + i).data();
+      if (i == planned.side_input) {
+        operands.side_input = data;
+        operands.side_scale = term.weight;
+      } else {
+        (term.multiplies ? scale : bias).Take(term, data);
+      }
+    }
+    operands.channel_scale = scale.data();
+    operands.bias = bias.data();
+    Launch(context, planned, operands);
+  }
+
+  void RunApart(tf::OpKernelContext* context, const WithTerms& planned, void* result) {
+    const TensorShape bare = planned.primitive->problem().output();
+    tf::Tensor sums;
+    Check(context->allocate_temp(tf::DT_UINT8, {bare.bytes()}, &sums));
+    Launch(context, planned, {context->input(0).data(), context->input(1).data(), sums.data()});
+
+    std::vector<Term> terms = planned.terms;
+    for (int i = 0; i < terms_.count(); ++i) terms[i].data = context->input(kFirstTerm + i).data();
+    terms.insert(terms.begin(), {sums.data(), bare.type, planned.output, false, 1});
+    const Shape shape = ToShape(planned.result);
+    const int64_t elements = planned.result.num_elements();
     if (elements == 0) return;
     context->device()->tensorflow_cpu_worker_threads()->workers->ParallelFor(
         elements / shape.back(), shape.back() * terms.size(), [&](int64_t begin, int64_t end) {
-          ApplyTerms(problem, attributes_.slope, terms, shape, result, begin, end);
+          ApplyTerms(planned.fused, attributes_.slope, terms, shape, result, begin, end);
         });
   }
 
-  static constexpr float kOne = 1;
   Terms terms_;
 };
 

@@ -3,7 +3,6 @@
 #include <atomic>
 
 #include "ops/core/error.h"
-#include "ops/core/problem_text.h"
 #include "ops/engine/engine.h"
 #include "xla/ffi/api/ffi.h"
 
@@ -35,7 +34,8 @@ void* Sized(const ffi::AnyBuffer& buffer, int64_t bytes) {
 }
 
 void Execute(const Call& call, Device& device) {
-  const Problem problem = ParseRecurringProblem(Attribute<std::string_view>(call, "problem"));
+  Primitive& primitive = PrimitiveFor(Attribute<std::string_view>(call, "problem"));
+  const Problem& problem = primitive.problem();
   size_t next = 0;
   const auto argument = [&](int64_t bytes) {
     auto buffer = call.arguments.get<ffi::AnyBuffer>(next++);
@@ -63,10 +63,10 @@ void Execute(const Call& call, Device& device) {
   Require(next == call.arguments.size(), "the custom call has too many operands");
 
   const auto query = determinism_query.load();
-  Run(problem, operands,
-      {std::string(Attribute<std::string_view>(call, "algorithm")),
-       Attribute<bool>(call, "tensor_cores"), query && query(),
-       static_cast<int64_t>(call.scratch.size_bytes())},
+  primitive.Run(
+      operands,
+      {Attribute<std::string_view>(call, "algorithm"), Attribute<bool>(call, "tensor_cores"),
+       query && query(), static_cast<int64_t>(call.scratch.size_bytes())},
       device, call.scratch.untyped_data());
 }
 

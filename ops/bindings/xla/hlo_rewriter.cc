@@ -178,9 +178,10 @@ class Rewrite {
     for (const auto& form :
          {AsBackwardInput(general), AsBackwardFilter(general), AsForward(general)}) {
       if (!form) continue;
-      // A forward form has to beat a gradient clearly, as it needs its operands rearranged.
-      const double cost =
-          CpuCost(*form) * (best && form->is_forward() && !IsDilatedForward(general) ? 4 : 1);
+      // The form that it was most likely written as needs no operand rearranged, so another has to
+      // beat it clearly.
+      const bool likely = form->is_forward() == IsDilatedForward(general);
+      const double cost = CpuCost(*form) * (likely ? 1 : 4);
       if (best && cost >= least) continue;
       best = form;
       least = cost;

@@ -267,10 +267,7 @@ class EpilogueKernel : public XlaConvKernel {
 
   // The convolution alone, in EpilogueType().
   XlaOp Sums(Context* context, const Problem& problem, bool calls_engine) const {
-    Problem bare = problem;
-    bare.epilogue = {};
-    bare.epilogue.out_type = DType::kI32;
-    if (problem.type != DType::kI8) bare.kind = Kind::kForward;
+    const Problem bare = problem.WithoutEpilogue(DType::kI32);
     const XlaOp input = context->Input(0), filter = context->Input(1);
     return As(calls_engine ? CallEngine(context, bare, {input, filter}, {}, Output(context))
                            : PlainConvolution(bare, input, filter, Output(context)),

@@ -4,8 +4,8 @@
 
 #include "ops/core/error.h"
 #include "ops/cpu/algorithms.h"
-#include "ops/cpu/call.h"
 #include "ops/cpu/instruction_set.h"
+#include "ops/cpu/jobs.h"
 #include "ops/cpu/reduction.h"
 
 namespace convxla::cpu {
@@ -16,10 +16,10 @@ constexpr int64_t kMaxColumns = 128;
 
 class DepthwiseJob {
  public:
-  DepthwiseJob(const Problem& problem, const Correlation& c, int workers)
+  DepthwiseJob(const Problem& problem, const Correlation& c, const Resources& resources)
       : c_(c),
         floats_(ActiveKernels().f32),
-        workers_(workers),
+        workers_(resources.threads),
         gradient_(problem.kind == Kind::kBackwardFilter),
         vector_groups_(floats_.lanes / std::max(c.in_channels, c.out_channels)),
         vectors_(CeilDiv(c.groups, vector_groups_)),
@@ -38,33 +38,47 @@ class DepthwiseJob {
 
     const int64_t pieces = c.planes() * c.axes[1].output * columns_.count();
     tasks_ = Split::Into(pieces, gradient_ ? ReductionParts(pieces * CeilDiv(columns_.block, 8), 1,
-                                                            workers, c.pixels() / 384)
-                                           : 8 * workers);
+                                                            workers_, c.pixels() / 384)
+                                           : 8 * workers_);
     filter_floats_ = c.taps() * c.in_channels * filter_pitch_;
     table_entries_ = c.taps() / row_taps_ * Span(columns_.block);
-    filter_at_ = scratch_.Add(gradient_ ? tasks_.count() : 1, filter_floats_, sizeof(float));
-    zeros_at_ = scratch_.Add(c.groups * c.in_channels, sizeof(float));
-    tables_at_ = scratch_.Add(workers, SpreadPitch(table_entries_), sizeof(void*));
+    ScratchLayout scratch;
+    sums_at_ = scratch.Add(gradient_ ? tasks_.count() : 0, filter_floats_, sizeof(float));
+    zeros_at_ = scratch.Add(c.groups * c.in_channels, sizeof(float));
+    tables_at_ = scratch.Add(workers_, SpreadPitch(table_entries_), sizeof(void*));
+
+    const double products = c.taps() * c.in_channels * (slides_ ? 1.1 : 1.6);
+    const double per_pixel = vectors_ * (products + 4) * CyclesPerVector(floats_) + c.taps();
+    needs_ = {c.pixels() * per_pixel, scratch.bytes(),
+              ScratchLayout::Of(gradient_ ? 0 : filter_floats_, sizeof(float)), 8 * per_pixel};
   }
 
-  int64_t scratch_bytes() const { return scratch_.bytes(); }
+  static constexpr bool kPreparesFilter = true;
+  const JobNeeds& needs() const { return needs_; }
+  std::string layout() const { return Concat("depthwise ", row_taps_); }
 
-  double cost() const {
-    const double products = c_.taps() * c_.in_channels * (slides_ ? 1.1 : 1.6);
-    return (c_.pixels() + 8.) * (vectors_ * (products + 4) * CyclesPerVector(floats_) + c_.taps());
+  void Prepare(const Call& call, char* prepared) const {
+    float* const filter = reinterpret_cast<float*>(prepared);
+    std::fill_n(filter, filter_floats_, 0.f);
+    ForEachRun(filter, [&](int64_t tap, int64_t in, Range groups, float* packed) {
+      floats_.gather({call.filter(c_.FilterOffset(groups.begin, tap, in, 0)), call.problem().type,
+                      groups.size, c_.filter_group_step, c_.out_channels,
+                      c_.out_channels > 1 ? c_.filter_out_step : 1, packed, c_.out_channels,
+                      c_.out_channels});
+    });
   }
 
-  bool Run(const Call& call) const {
-    float* const filter = At<float>(call.scratch(), filter_at_);
+  bool Run(const Call& call, const char* prepared) const {
+    float* const sums = At<float>(call.scratch(), sums_at_);
     std::memset(At(call.scratch(), zeros_at_), 0, tables_at_ - zeros_at_);
-    if (!gradient_) PackFilter(call, filter);
     call.ParallelFor(tasks_.count(), workers_, [&](int64_t task, int worker) {
-      float* const own = gradient_ ? filter + task * filter_floats_ : filter;
-      if (gradient_) std::fill_n(own, filter_floats_, 0.f);
-      RunPieces(call, tasks_[task], own,
+      float* const filter =
+          gradient_ ? sums + task * filter_floats_ : At<float>(const_cast<char*>(prepared), 0);
+      if (gradient_) std::fill_n(filter, filter_floats_, 0.f);
+      RunPieces(call, tasks_[task], filter,
                 At<const void*>(call.scratch(), tables_at_) + worker * SpreadPitch(table_entries_));
     });
-    if (gradient_) StoreGradient(call, filter);
+    if (gradient_) StoreGradient(call, sums);
     return true;
   }
 
@@ -93,16 +107,6 @@ class DepthwiseJob {
         }
       }
     }
-  }
-
-  void PackFilter(const Call& call, float* filter) const {
-    std::fill_n(filter, filter_floats_, 0.f);
-    ForEachRun(filter, [&](int64_t tap, int64_t in, Range groups, float* packed) {
-      floats_.gather({call.filter(c_.FilterOffset(groups.begin, tap, in, 0)), call.problem().type,
-                      groups.size, c_.filter_group_step, c_.out_channels,
-                      c_.out_channels > 1 ? c_.filter_out_step : 1, packed, c_.out_channels,
-                      c_.out_channels});
-    });
   }
 
   void StoreGradient(const Call& call, float* sums) const {
@@ -174,8 +178,8 @@ class DepthwiseJob {
   DepthwiseKernels kernels_{};
   bool slides_;
   int64_t row_taps_, filter_floats_, table_entries_;
-  ScratchLayout scratch_;
-  int64_t filter_at_, zeros_at_, tables_at_;
+  JobNeeds needs_;
+  int64_t sums_at_, zeros_at_, tables_at_;
 };
 
 class DepthwiseAlgorithm : public Algorithm {
@@ -188,15 +192,9 @@ class DepthwiseAlgorithm : public Algorithm {
     if (std::max(problem.group_in_channels(), problem.group_out_channels()) <= lanes) return "";
     return Concat("takes at most ", lanes, " input and output channels in each group");
   }
-  int64_t ScratchBytes(const Problem& problem, const Resources& resources) const override {
-    return ScratchOfJobs<DepthwiseJob>(problem, resources);
-  }
-  double Cost(const Problem& problem, const Resources& resources) const override {
-    return CostOfJobs<DepthwiseJob>(problem, resources);
-  }
-  void Run(const Problem& problem, const Resources& resources, const Operands& operands,
-           void* scratch, Device& device) const override {
-    RunJobs<DepthwiseJob>(Call(problem, operands, scratch, device), resources);
+  std::unique_ptr<Executable> Compile(const Problem& problem,
+                                      const Resources& resources) const override {
+    return std::make_unique<Jobs<DepthwiseJob>>(problem, resources);
   }
 };
 

@@ -11,26 +11,19 @@ class DirectAlgorithm : public Algorithm {
 
   std::string Refusal(const Problem&, const Resources&) const override { return ""; }
 
-  int64_t ScratchBytes(const Problem& problem, const Resources& resources) const override {
-    return problem.kind == Kind::kBackwardFilter
-               ? ScratchOfJobs<DirectFilterJob>(problem, resources)
-               : ScratchOfJobs<DirectJob>(problem, resources);
-  }
-
-  double Cost(const Problem& problem, const Resources& resources) const override {
-    return problem.kind == Kind::kBackwardFilter ? CostOfJobs<DirectFilterJob>(problem, resources)
-                                                 : CostOfJobs<DirectJob>(problem, resources);
-  }
-
-  void Run(const Problem& problem, const Resources& resources, const Operands& operands,
-           void* scratch, Device& device) const override {
-    const Call call(problem, operands, scratch, device);
-    problem.kind == Kind::kBackwardFilter ? RunJobs<DirectFilterJob>(call, resources)
-                                          : RunJobs<DirectJob>(call, resources);
+  std::unique_ptr<Executable> Compile(const Problem& problem,
+                                      const Resources& resources) const override {
+    if (problem.kind == Kind::kBackwardFilter)
+      return std::make_unique<Jobs<DirectFilterJob>>(problem, resources);
+    return std::make_unique<Jobs<DirectJob>>(problem, resources);
   }
 };
 
 }  // namespace
+
+std::unique_ptr<Executable> CompileDirect(const Problem& problem, const Resources& resources) {
+  return DirectAlgorithm(Algorithm::Traits()).Compile(problem, resources);
+}
 
 // On one row of pixels with one tap, the direct algorithm is a plain blocked GEMM.
 std::shared_ptr<const Algorithm> Gemm() {

@@ -17,8 +17,9 @@ void AddRow(const char* from, char* to, int64_t count) {
 
 }  // namespace
 
-DirectFilterJob::DirectFilterJob(const Problem& problem, const Correlation& c, int workers)
-    : c_(c), kernels_(ProductKernelsFor(problem.type)), workers_(workers) {
+DirectFilterJob::DirectFilterJob(const Problem& problem, const Correlation& c,
+                                 const Resources& resources)
+    : c_(c), kernels_(ProductKernelsFor(problem.type)), workers_(resources.threads) {
   const int64_t bytes = kernels_.element_bytes, budget = CacheBytes() / 2 / bytes;
   panels_ = Panels(c.out_channels, kernels_);
   sums_step_ = RoundUp(c.out_channels, kernels_.lanes);
@@ -36,19 +37,21 @@ DirectFilterJob::DirectFilterJob(const Problem& problem, const Correlation& c, i
   patch_ = Patch(c, blocks_[0], pitch, false);
   const int64_t tasks = c.groups * channels_.count() * panel_runs_.count();
   parts_ = Split::Into(blocks_.count(),
-                       ReductionParts(blocks_.count(), tasks, workers, c.pixels() / 768));
+                       ReductionParts(blocks_.count(), tasks, workers_, c.pixels() / 768));
 
   ScratchLayout local;
   patch_at_ = local.Add(patch_.elements(), bytes);
   panels_at_ = local.Add(blocks_[0].pixels(), columns, bytes);
   segments_at_ = local.Add(blocks_[0].pixels() + c_.taps() + 1, sizeof(int64_t));
   local_bytes_ = local.bytes();
-  sums_at_ = scratch_.Add(parts_.count() - sums_in_result_, c.groups, c.taps(), c.in_channels,
-                          sums_step_, bytes);
-  locals_at_ = scratch_.Add(workers, local_bytes_);
+  ScratchLayout scratch;
+  sums_at_ = scratch.Add(parts_.count() - sums_in_result_, c.groups, c.taps(), c.in_channels,
+                         sums_step_, bytes);
+  locals_at_ = scratch.Add(workers_, local_bytes_);
+  needs_ = {Cost(), scratch.bytes()};
 }
 
-double DirectFilterJob::cost() const {
+double DirectFilterJob::Cost() const {
   const double vectors = 1. * sums_step_ / kernels_.lanes, rows = 1. * c_.taps() * c_.in_channels;
   const double copies = 3 * (vectors * channels_.count() +
                              CeilDiv(c_.in_channels, kernels_.lanes) * panel_runs_.count());
@@ -160,7 +163,7 @@ void DirectFilterJob::AddParts(const Call& call) const {
   });
 }
 
-bool DirectFilterJob::Run(const Call& call) const {
+bool DirectFilterJob::Run(const Call& call, const char*) const {
   const int64_t tasks = parts_.count() * c_.groups * panel_runs_.count() * channels_.count();
   call.ParallelFor(tasks, workers_, [&](int64_t task, int worker) {
     RunTask(call, task, At(call.scratch(), locals_at_ + worker * local_bytes_));

@@ -1,8 +1,8 @@
 #ifndef OPS_CPU_DIRECT_DIRECT_FILTER_JOB_H_
 #define OPS_CPU_DIRECT_DIRECT_FILTER_JOB_H_
 
-#include "ops/cpu/call.h"
 #include "ops/cpu/direct/patch.h"
+#include "ops/cpu/jobs.h"
 
 namespace convxla::cpu {
 
@@ -13,13 +13,14 @@ namespace convxla::cpu {
 // gives too few tasks, the pixels are divided into parts too, and the parts' sums added in order.
 class DirectFilterJob {
  public:
-  DirectFilterJob(const Problem& problem, const Correlation& c, int workers);
+  DirectFilterJob(const Problem& problem, const Correlation& c, const Resources& resources);
 
-  int64_t scratch_bytes() const { return scratch_.bytes(); }
-  double cost() const;
-  bool Run(const Call& call) const;
+  static constexpr bool kPreparesFilter = false;
+  const JobNeeds& needs() const { return needs_; }
+  bool Run(const Call& call, const char* prepared) const;
 
  private:
+  double Cost() const;
   // The sums of a part: [group][tap][input channel][sums_step_].
   char* Sums(const Call& call, int64_t part, int64_t group) const;
   void RunTask(const Call& call, int64_t task, char* local) const;
@@ -34,7 +35,7 @@ class DirectFilterJob {
   int64_t sums_step_;
   bool sums_in_result_;  // The first part's.
 
-  ScratchLayout scratch_;
+  JobNeeds needs_;
   int64_t sums_at_, locals_at_, local_bytes_;
   int64_t patch_at_, panels_at_, segments_at_;  // In a worker's part.
 };

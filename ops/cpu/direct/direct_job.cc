@@ -18,13 +18,14 @@ constexpr int kTasksPerWorker = 6;
 
 }  // namespace
 
-DirectJob::DirectJob(const Problem& problem, const Correlation& c, int workers)
+DirectJob::DirectJob(const Problem& problem, const Correlation& c, const Resources& resources)
     : c_(c),
       kernels_(ProductKernelsFor(problem.type)),
-      workers_(workers),
+      workers_(resources.threads),
       narrow_(ComputesInFloat32(problem.type) && c.out_channels <= kMaxDotColumns &&
               c.out_channels < kernels_.lanes &&
               c.in_channels * c.axes[2].taps > kernels_.lanes / 2) {
+  const int workers = workers_;
   const int64_t bytes = kernels_.element_bytes, budget = CacheBytes() / 3;
   panels_ = narrow_ ? Split{c.out_channels, kMaxDotColumns} : Panels(c.out_channels, kernels_);
   // Wide enough panels are assumed, so that a narrow one does not make the patch deep.
@@ -37,7 +38,7 @@ DirectJob::DirectJob(const Problem& problem, const Correlation& c, int workers)
   const double filter_bytes = 1. * c.groups * channels_.count() * panels_.count() * panel_bytes_;
   const bool few_pixels = c.pixels() <= kFewPixels && c.groups * panels_.count() >= workers &&
                           filter_bytes > budget / 2;
-  shared_filter_ = !few_pixels && filter_bytes <= kMaxSharedFilterBytes;
+  shared_filter_ = resources.kept_filter || (!few_pixels && filter_bytes <= kMaxSharedFilterBytes);
   const int64_t wanted_tasks = workers > 1 ? CeilDiv(workers * kTasksPerWorker, c.groups) : 1;
   int64_t run = std::max<int64_t>(budget / panel_bytes_, 1), pixels = kFewPixels;
   if (few_pixels) {
@@ -65,11 +66,17 @@ DirectJob::DirectJob(const Problem& problem, const Correlation& c, int workers)
   panels_at_ = local.Add(shared_filter_ ? 0 : panel_runs_.block, panel_bytes_);
   tables_at_ = local.Add(2 * block_pixels + c.taps(), sizeof(int64_t));
   local_bytes_ = local.bytes();
-  filter_at_ = scratch_.Add(shared_filter_ ? filter_bytes : 0);
-  locals_at_ = scratch_.Add(workers, local_bytes_);
+  const double packing = 6. * c.groups * c.taps() * Elements(c.in_channels) *
+                         CeilDiv(c.out_channels, kernels_.lanes) * CyclesPerVector(kernels_);
+  needs_ = {Cost() + (shared_filter_ ? 0 : packing), ScratchLayout::Of(workers, local_bytes_),
+            ScratchLayout::Of(shared_filter_ ? filter_bytes : 0), shared_filter_ ? packing : 0};
 }
 
-double DirectJob::cost() const {
+std::string DirectJob::layout() const {
+  return Concat("direct ", narrow_, " ", panels_.block, " ", channels_.block);
+}
+
+double DirectJob::Cost() const {
   const double pixels = 1. * c_.pixels() * c_.groups, lanes = kernels_.lanes;
   const double depth = 1. * c_.taps() * Elements(c_.in_channels);
   const double vectors = CeilDiv(c_.out_channels, kernels_.lanes);
@@ -78,8 +85,7 @@ double DirectJob::cost() const {
               : depth * std::max(vectors, 1.5) + 4 * vectors;
   const double copies =
       3. * c_.axes[1].stride * c_.axes[2].stride * CeilDiv(c_.in_channels, kernels_.lanes);
-  const double packing = 6. * c_.groups * depth * vectors;
-  return (pixels * (products + copies) + packing) * CyclesPerVector(kernels_);
+  return pixels * (products + copies) * CyclesPerVector(kernels_);
 }
 
 void DirectJob::PackPanel(const Call& call, int64_t group, Range channels, Range columns,
@@ -111,13 +117,12 @@ void DirectJob::PackPanel(const Call& call, int64_t group, Range channels, Range
   }
 }
 
-char* DirectJob::SharedPanel(const Call& call, int64_t group, int64_t channel_block,
-                             int64_t panel) const {
+int64_t DirectJob::PanelOffset(int64_t group, int64_t channel_block, int64_t panel) const {
   const int64_t index = (group * channels_.count() + channel_block) * panels_.count() + panel;
-  return At(call.scratch(), filter_at_ + index * panel_bytes_);
+  return index * panel_bytes_;
 }
 
-void DirectJob::RunTask(const Call& call, int64_t task, char* local) const {
+void DirectJob::RunTask(const Call& call, const char* prepared, int64_t task, char* local) const {
   const PixelBlock block = blocks_[task % blocks_.count()];
   const Range run = panel_runs_[task / blocks_.count() % panel_runs_.count()];
   const int64_t group = task / blocks_.count() / panel_runs_.count();
@@ -144,10 +149,12 @@ void DirectJob::RunTask(const Call& call, int64_t task, char* local) const {
     const bool last = channel_block + 1 == channels_.count();
     const char* const patch = patch_.Fill(
         call, block, {group * c_.in_channels + channels.begin, channels.size}, local + patch_at_);
-    char* const filter =
-        shared_filter_ ? SharedPanel(call, group, channel_block, run.begin) : local + panels_at_;
+    const char* const filter = shared_filter_
+                                   ? prepared + PanelOffset(group, channel_block, run.begin)
+                                   : local + panels_at_;
     for (int64_t i = 0; !shared_filter_ && i < run.size; ++i) {
-      PackPanel(call, group, channels, panels_[run.begin + i], filter + i * panel_bytes_);
+      PackPanel(call, group, channels, panels_[run.begin + i],
+                local + panels_at_ + i * panel_bytes_);
     }
 
     // Where a row of taps lies contiguous in the patch it is one segment.
@@ -204,21 +211,22 @@ void DirectJob::RunTask(const Call& call, int64_t task, char* local) const {
   }
 }
 
-bool DirectJob::Run(const Call& call) const {
-  if (shared_filter_) {
-    const int64_t count = c_.groups * channels_.count() * panels_.count();
-    const int workers = count * panel_bytes_ > (256 << 10) ? workers_ : 1;
-    call.ParallelFor(count, workers, [&](int64_t task, int) {
-      const int64_t panel = task % panels_.count(),
-                    block = task / panels_.count() % channels_.count();
-      const int64_t group = task / panels_.count() / channels_.count();
-      PackPanel(call, group, channels_[block], panels_[panel],
-                SharedPanel(call, group, block, panel));
-    });
-  }
+void DirectJob::Prepare(const Call& call, char* prepared) const {
+  const int64_t count = c_.groups * channels_.count() * panels_.count();
+  const int workers = count * panel_bytes_ > (256 << 10) ? workers_ : 1;
+  call.ParallelFor(count, workers, [&](int64_t task, int) {
+    const int64_t panel = task % panels_.count(),
+                  block = task / panels_.count() % channels_.count();
+    const int64_t group = task / panels_.count() / channels_.count();
+    PackPanel(call, group, channels_[block], panels_[panel],
+              prepared + PanelOffset(group, block, panel));
+  });
+}
+
+bool DirectJob::Run(const Call& call, const char* prepared) const {
   call.ParallelFor(c_.groups * panel_runs_.count() * blocks_.count(), workers_,
                    [&](int64_t task, int worker) {
-                     RunTask(call, task, At(call.scratch(), locals_at_ + worker * local_bytes_));
+                     RunTask(call, prepared, task, At(call.scratch(), worker * local_bytes_));
                    });
   return true;
 }

@@ -1,8 +1,8 @@
 #ifndef OPS_CPU_DIRECT_DIRECT_JOB_H_
 #define OPS_CPU_DIRECT_DIRECT_JOB_H_
 
-#include "ops/cpu/call.h"
 #include "ops/cpu/direct/patch.h"
+#include "ops/cpu/jobs.h"
 
 namespace convxla::cpu {
 
@@ -14,19 +14,22 @@ namespace convxla::cpu {
 // second-level cache.
 class DirectJob {
  public:
-  DirectJob(const Problem& problem, const Correlation& c, int workers);
+  DirectJob(const Problem& problem, const Correlation& c, const Resources& resources);
 
-  int64_t scratch_bytes() const { return scratch_.bytes(); }
-  double cost() const;
-  bool Run(const Call& call) const;
+  static constexpr bool kPreparesFilter = true;
+  const JobNeeds& needs() const { return needs_; }
+  std::string layout() const;
+  void Prepare(const Call& call, char* prepared) const;
+  bool Run(const Call& call, const char* prepared) const;
 
  private:
+  double Cost() const;
   int64_t Elements(int64_t channels) const {
     return CeilDiv(channels, kernels_.channels_per_element);
   }
   void PackPanel(const Call& call, int64_t group, Range channels, Range columns, char* to) const;
-  char* SharedPanel(const Call& call, int64_t group, int64_t channel_block, int64_t panel) const;
-  void RunTask(const Call& call, int64_t task, char* local) const;
+  int64_t PanelOffset(int64_t group, int64_t channel_block, int64_t panel) const;
+  void RunTask(const Call& call, const char* prepared, int64_t task, char* local) const;
 
   const Correlation& c_;
   const ProductKernels& kernels_;
@@ -41,8 +44,8 @@ class DirectJob {
   bool shared_filter_;
   int64_t sums_step_;
 
-  ScratchLayout scratch_;
-  int64_t filter_at_, locals_at_, local_bytes_;
+  JobNeeds needs_;
+  int64_t local_bytes_;
   int64_t patch_at_, sums_at_, panels_at_, tables_at_;  // In a worker's part.
 };
 

@@ -9,6 +9,26 @@ namespace {
 // Beyond this the transformed tiles leave every cache, and one running sum over them grows long.
 constexpr int64_t kMaxFewTiles = 4096;
 
+// A transform smears an infinity or a NaN over its tile, so a call that meets one is run again.
+template <class Job>
+class WinogradJobs final : public Jobs<Job> {
+ public:
+  WinogradJobs(const Problem& problem, const Resources& resources, int points,
+               WinogradSchedule schedule)
+      : Jobs<Job>(problem, resources, points, schedule),
+        direct_(CompileDirect(problem, {resources.threads})) {
+    int64_t& scratch_bytes = this->needs_.scratch_bytes;
+    scratch_bytes = std::max(scratch_bytes, direct_->needs().scratch_bytes);
+  }
+
+  void Run(const Operands& operands, void* scratch, Device& device) const override {
+    if (!this->TryRun(operands, scratch, device)) direct_->Run(operands, scratch, device);
+  }
+
+ private:
+  std::unique_ptr<Executable> direct_;
+};
+
 class WinogradAlgorithm : public Algorithm {
  public:
   WinogradAlgorithm(Traits traits, int points, WinogradSchedule schedule)
@@ -35,34 +55,18 @@ class WinogradAlgorithm : public Algorithm {
     return saves_work ? "" : "needs a filter that is larger than its stride";
   }
 
-  int64_t ScratchBytes(const Problem& problem, const Resources& resources) const override {
-    const int64_t own =
-        problem.kind == Kind::kBackwardFilter
-            ? ScratchOfJobs<WinogradFilterJob>(problem, resources, points_, schedule_)
-            : ScratchOfJobs<WinogradJob>(problem, resources, points_, schedule_);
-    return std::max(own, direct_->ScratchBytes(problem, resources));
-  }
-
-  double Cost(const Problem& problem, const Resources& resources) const override {
-    return problem.kind == Kind::kBackwardFilter
-               ? CostOfJobs<WinogradFilterJob>(problem, resources, points_, schedule_)
-               : CostOfJobs<WinogradJob>(problem, resources, points_, schedule_);
-  }
-
-  void Run(const Problem& problem, const Resources& resources, const Operands& operands,
-           void* scratch, Device& device) const override {
-    const Call call(problem, operands, scratch, device);
-    const bool finite = problem.kind == Kind::kBackwardFilter
-                            ? RunJobs<WinogradFilterJob>(call, resources, points_, schedule_)
-                            : RunJobs<WinogradJob>(call, resources, points_, schedule_);
-    // A transform smears an infinity or a NaN over its tile.
-    if (!finite) direct_->Run(problem, resources, operands, scratch, device);
+  std::unique_ptr<Executable> Compile(const Problem& problem,
+                                      const Resources& resources) const override {
+    if (problem.kind == Kind::kBackwardFilter) {
+      return std::make_unique<WinogradJobs<WinogradFilterJob>>(problem, resources, points_,
+                                                               schedule_);
+    }
+    return std::make_unique<WinogradJobs<WinogradJob>>(problem, resources, points_, schedule_);
   }
 
  private:
   int points_;
   WinogradSchedule schedule_;
-  std::shared_ptr<const Algorithm> direct_ = Direct();
 };
 
 }  // namespace

@@ -13,18 +13,19 @@ constexpr int64_t kSumLength = 56;
 
 }  // namespace
 
-WinogradFilterJob::WinogradFilterJob(const Problem&, const Correlation& c, int workers, int points,
+WinogradFilterJob::WinogradFilterJob(const Problem&, const Correlation& c,
+                                     const Resources& resources, int points,
                                      WinogradSchedule schedule)
-    : WinogradGroups(c, workers, points, schedule),
+    : WinogradFrame(c, resources.threads, points, schedule),
       in_blocks_(Split::Even(tiles_.depth(), WinogradTiles::kBlock, 16)),
       out_blocks_(Split::Even(c.out_channels, WinogradTiles::kBlock, 16)),
       pitch_(std::max(in_blocks_.block, out_blocks_.block)) {
   const int64_t count = tiles_.count();
   tile_blocks_ = few_tiles_ ? Split{count, count}
-                            : Split::Into(count, RoundUp(CeilDiv(count, kSumLength), workers));
+                            : Split::Into(count, RoundUp(CeilDiv(count, kSumLength), workers_));
   // The inverse transform magnifies rounding errors, so each addition counts for several.
   parts_ = Split::Into(tile_blocks_.count(),
-                       ReductionParts(16 * tile_blocks_.count(), 1, workers, count / 1024));
+                       ReductionParts(16 * tile_blocks_.count(), 1, workers_, count / 1024));
   point_step_ = SpreadPitch(tile_blocks_.block * pitch_);
   sums_row_step_ = SpreadPitch(tiles_.points() * out_blocks_.block);
   sums_floats_ = in_blocks_.block * sums_row_step_;
@@ -35,12 +36,18 @@ WinogradFilterJob::WinogradFilterJob(const Problem&, const Correlation& c, int w
   own_at_ = local.Add(few_tiles_ ? sums_floats_ : transformed, kFloat);
   temporary_at_ = local.Add(WinogradTiles::kTemporaryFloats, kFloat);
   local_bytes_ = local.bytes();
-  shared_at_ =
-      scratch_.Add(few_tiles_ ? transformed : 1. * parts_.count() * pairs() * sums_floats_, kFloat);
-  locals_at_ = scratch_.Add(workers, local_bytes_);
+  needs_ = {Cost(),
+            ScratchBytes(few_tiles_ ? transformed : 1. * parts_.count() * pairs() * sums_floats_)};
 }
 
-double WinogradFilterJob::cost() const {
+bool WinogradFilterJob::Run(const Call& call, const char*) const {
+  for (int64_t group = 0; group < c_.groups; ++group) {
+    if (!(few_tiles_ ? RunFewTiles(call, group) : RunManyTiles(call, group))) return false;
+  }
+  return true;
+}
+
+double WinogradFilterJob::Cost() const {
   const double in = CeilDiv(tiles_.depth(), kernels_.lanes),
                out = CeilDiv(c_.out_channels, kernels_.lanes);
   const double depth = tiles_.depth();
@@ -118,7 +125,7 @@ bool WinogradFilterJob::Store(const Call& call, int64_t group, int64_t pair, flo
 
 bool WinogradFilterJob::RunManyTiles(const Call& call, int64_t group) const {
   const auto sums = [&](int64_t part, int64_t pair) {
-    return At<float>(call.scratch(), shared_at_) + (part * pairs() + pair) * sums_floats_;
+    return Shared(call) + (part * pairs() + pair) * sums_floats_;
   };
   call.ParallelFor(parts_.count(), workers_, [&](int64_t part, int worker) {
     float* const transformed = Local(call, worker, own_at_);
@@ -154,7 +161,7 @@ bool WinogradFilterJob::RunManyTiles(const Call& call, int64_t group) const {
 }
 
 bool WinogradFilterJob::RunFewTiles(const Call& call, int64_t group) const {
-  float* const transformed = At<float>(call.scratch(), shared_at_);
+  float* const transformed = Shared(call);
   call.ParallelFor(tiles_.count(), workers_, [&](int64_t tile, int worker) {
     TransformTile(call, group, tile, transformed + tile * pitch_,
                   Local(call, worker, temporary_at_));

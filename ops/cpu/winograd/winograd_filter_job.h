@@ -2,7 +2,7 @@
 #define OPS_CPU_WINOGRAD_WINOGRAD_FILTER_JOB_H_
 
 #include "ops/cpu/prefetcher.h"
-#include "ops/cpu/winograd/winograd_groups.h"
+#include "ops/cpu/winograd/winograd_frame.h"
 
 namespace convxla::cpu {
 
@@ -11,14 +11,16 @@ namespace convxla::cpu {
 //
 // With many tiles, each task streams its part of them through its cache into sums of its own. With
 // few, all tiles are transformed once, and each task finishes one block of the filter.
-class WinogradFilterJob final : public WinogradGroups {
+class WinogradFilterJob final : public WinogradFrame {
  public:
-  WinogradFilterJob(const Problem& problem, const Correlation& c, int workers, int points,
-                    WinogradSchedule schedule);
+  WinogradFilterJob(const Problem& problem, const Correlation& c, const Resources& resources,
+                    int points, WinogradSchedule schedule);
 
-  double cost() const;
+  static constexpr bool kPreparesFilter = false;
+  bool Run(const Call& call, const char* prepared) const;
 
  private:
+  double Cost() const;
   // Transformed tiles are [block of channels][point][slot][channel], with the blocks of the input
   // before those of the output's gradient. Sums are [input channel][point][output channel], for one
   // block of each.
@@ -27,8 +29,8 @@ class WinogradFilterJob final : public WinogradGroups {
   void Multiply(const float* transformed, int64_t slots, int64_t pair, float* sums, bool accumulate,
                 Prefetcher& ahead) const;
   bool Store(const Call& call, int64_t group, int64_t pair, float* sums, float* temporary) const;
-  bool RunManyTiles(const Call& call, int64_t group) const override;
-  bool RunFewTiles(const Call& call, int64_t group) const override;
+  bool RunManyTiles(const Call& call, int64_t group) const;
+  bool RunFewTiles(const Call& call, int64_t group) const;
   int64_t pairs() const { return in_blocks_.count() * out_blocks_.count(); }
 
   Split in_blocks_, out_blocks_, tile_blocks_, parts_;

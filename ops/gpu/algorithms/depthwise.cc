@@ -28,14 +28,22 @@ class Depthwise : public Algorithm {
       return "takes filters of up to 32x11, with a stride of up to 2 and a window of 64 across";
     return SmallImageRefusal(problem);
   }
-  int64_t ScratchBytes(const Problem& problem, const Resources&) const override {
-    return problem.kind == Kind::kBackwardFilter ? Parts(problem) * problem.filter().elements() * 4
-                                                 : 0;
-  }
-  double Cost(const Problem&, const Resources&) const override { return 1; }
 
-  void Run(const Problem& problem, const Resources&, const Operands& operands, void* scratch,
-           Device& device) const override {
+  std::unique_ptr<Executable> Compile(const Problem& problem, const Resources&) const override {
+    const Axis &y = problem.axes[1], &x = problem.axes[2];
+    const std::string kernel =
+        Instance("Depthwise", KernelKind(problem), problem.type, Lanes(problem), length_, y.filter,
+                 x.filter, x.stride, x.dilation);
+    const int64_t parts = problem.kind == Kind::kBackwardFilter ? Parts(problem) : 0;
+    return MakeExecutable({/*cost=*/1, parts * problem.filter().elements() * 4},
+                          [=](const Operands& operands, void* scratch, Device& device) {
+                            Run(problem, kernel, operands, scratch, device);
+                          });
+  }
+
+ private:
+  void Run(const Problem& problem, const std::string& kernel, const Operands& operands,
+           void* scratch, Device& device) const {
     RequireAligned(operands);
     KernelQueue& queue = dynamic_cast<KernelQueue&>(device);
     const Axis &y = problem.axes[1], &x = problem.axes[2];
@@ -54,8 +62,6 @@ class Depthwise : public Algorithm {
     a.strips = MakeDivisor(Strips(problem));
     a.rows = MakeDivisor(Rows(problem));
     a.tasks = problem.batch * a.rows.value * a.strips.value;
-    const std::string kernel = Instance("Depthwise", KernelKind(problem), problem.type, lanes,
-                                        length_, y.filter, x.filter, x.stride, x.dilation);
     if (problem.kind != Kind::kBackwardFilter) {
       a.result = ArgumentsOfResult(problem, operands);
       a.tasks *= a.vectors.value;
@@ -77,7 +83,6 @@ class Depthwise : public Algorithm {
     LaunchSum(queue, problem, scratch, parts, operands);
   }
 
- private:
   static int Lanes(const Problem& problem) { return problem.in_channels % 4 ? 1 : 4; }
   static int64_t Rows(const Problem& problem) {
     return problem.kind == Kind::kBackwardInput ? problem.axes[1].input : problem.axes[1].output();

@@ -83,47 +83,48 @@ class ImplicitGemm : public Algorithm {
       return "would split the sum no further";
     return "";
   }
-  int64_t ScratchBytes(const Problem& problem, const Resources&) const override {
-    return waves_ ? Parts(problem, Products(problem), waves_) * problem.result().bytes() : 0;
-  }
-  // Timing is skipped where most of the GPU would idle or most of each tile be empty.
-  double Cost(const Problem& problem, const Resources&) const override {
-    const Products products(problem);
-    const bool idle = !waves_ && Parts(problem, products, 1) >= 8;
-    return idle || products.columns * products.depth == 1 ? 10 : 1;
-  }
 
-  void Run(const Problem& problem, const Resources&, const Operands& operands, void* scratch,
-           Device& device) const override {
-    RequireAligned(operands);
-    KernelQueue& queue = dynamic_cast<KernelQueue&>(device);
+  std::unique_ptr<Executable> Compile(const Problem& problem, const Resources&) const override {
     const Products products(problem);
     const bool input = problem.kind == Kind::kBackwardInput;
     const int64_t parts = Parts(problem, products, waves_);
     const int64_t column_tiles = CeilDiv(products.columns, tile_.columns);
-    const kernels::GemmArguments arguments{
-        static_cast<float*>(input ? operands.output : operands.input),
-        static_cast<float*>(problem.kind == Kind::kBackwardFilter ? operands.output
-                                                                  : operands.filter),
-        parts > 1 ? ArgumentsOfParts(problem, scratch) : ArgumentsOfResult(problem, operands),
-        DescribeAxis(problem.axes[1], input),
-        DescribeAxis(problem.axes[2], input),
-        MakeDivisor(products.depth),
-        MakeDivisor(column_tiles),
-        MakeDivisor(parts),
-        static_cast<int>(problem.batch),
-        static_cast<int>(products.columns),
-        static_cast<int>(problem.groups)};
+    const kernels::GemmArguments sizes{nullptr,
+                                       nullptr,
+                                       {},
+                                       DescribeAxis(problem.axes[1], input),
+                                       DescribeAxis(problem.axes[2], input),
+                                       MakeDivisor(products.depth),
+                                       MakeDivisor(column_tiles),
+                                       MakeDivisor(parts),
+                                       static_cast<int>(problem.batch),
+                                       static_cast<int>(products.columns),
+                                       static_cast<int>(problem.groups)};
     const auto lanes = [](int64_t count) { return count % 4 ? 1 : 4; };
-    queue.Launch({Instance("ImplicitGemm", KernelKind(problem), tile_.rows, tile_.columns,
-                           tile_.warp_rows, lanes(products.depth),
-                           lanes(problem.group_out_channels()), lanes(products.columns)),
-                  {CeilDiv(products.rows, tile_.rows), column_tiles * problem.groups,
-                   products.phases * parts},
-                  tile_.rows / tile_.warp_rows * tile_.columns,
-                  SharedBytes(problem),
-                  &arguments});
-    if (parts > 1) LaunchSum(queue, problem, scratch, parts, operands);
+    const std::string kernel = Instance(
+        "ImplicitGemm", KernelKind(problem), tile_.rows, tile_.columns, tile_.warp_rows,
+        lanes(products.depth), lanes(problem.group_out_channels()), lanes(products.columns));
+    const std::array<int64_t, 3> blocks = {CeilDiv(products.rows, tile_.rows),
+                                           column_tiles * problem.groups, products.phases * parts};
+    const int threads = tile_.rows / tile_.warp_rows * tile_.columns;
+    const int64_t shared_bytes = SharedBytes(problem);
+
+    // Timing is skipped where most of the GPU would idle or most of each tile be empty.
+    const bool idle = !waves_ && Parts(problem, products, 1) >= 8;
+    const Executable::Needs needs = {idle || products.columns * products.depth == 1 ? 10. : 1.,
+                                     waves_ ? parts * problem.result().bytes() : 0};
+    return MakeExecutable(needs, [=](const Operands& operands, void* scratch, Device& device) {
+      RequireAligned(operands);
+      KernelQueue& queue = dynamic_cast<KernelQueue&>(device);
+      kernels::GemmArguments arguments = sizes;
+      arguments.image = static_cast<float*>(input ? operands.output : operands.input);
+      arguments.other = static_cast<float*>(
+          problem.kind == Kind::kBackwardFilter ? operands.output : operands.filter);
+      arguments.result =
+          parts > 1 ? ArgumentsOfParts(problem, scratch) : ArgumentsOfResult(problem, operands);
+      queue.Launch({kernel, blocks, threads, shared_bytes, &arguments});
+      if (parts > 1) LaunchSum(queue, problem, scratch, parts, operands);
+    });
   }
 
  private:

@@ -11,7 +11,7 @@
 namespace convxla::cuda {
 
 struct KernelCall {
-  std::string kernel;  // A class in the namespace `kernels`, as C++.
+  const std::string& kernel;  // A class in the namespace `kernels`, as C++.
   std::array<int64_t, 3> blocks;
   int threads;  // This and the next are the same in every call of a kernel.
   int64_t shared_bytes;

@@ -12,11 +12,15 @@ class Naive : public Algorithm {
   std::string Refusal(const Problem& problem, const Resources&) const override {
     return problem.type == DType::kI32 ? "there is no int32 convolution for GPUs" : "";
   }
-  int64_t ScratchBytes(const Problem&, const Resources&) const override { return 0; }
-  double Cost(const Problem&, const Resources&) const override { return 100; }
 
-  void Run(const Problem& problem, const Resources&, const Operands& operands, void*,
-           Device& device) const override {
+  std::unique_ptr<Executable> Compile(const Problem& problem, const Resources&) const override {
+    return MakeExecutable({/*cost=*/100}, [=](const Operands& operands, void*, Device& device) {
+      Run(problem, operands, device);
+    });
+  }
+
+ private:
+  static void Run(const Problem& problem, const Operands& operands, Device& device) {
     kernels::ConvolutionArguments arguments{
         problem.result().elements(), ToTensor(problem.input(), operands.input),
         ToTensor(problem.filter(), operands.filter), ToTensor(problem.output(), operands.output)};

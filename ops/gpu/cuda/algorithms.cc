@@ -13,8 +13,6 @@ class CublasAlgorithm : public Algorithm {
  public:
   using Algorithm::Algorithm;
 
-  int64_t ScratchBytes(const Problem&, const Resources&) const override { return 0; }
-  double Cost(const Problem&, const Resources&) const override { return 1; }
   std::string Refusal(const Problem& problem, const Resources&) const override {
     if (IsInteger(problem.type)) return "takes only float types";
     const int64_t longest =
@@ -22,8 +20,16 @@ class CublasAlgorithm : public Algorithm {
     return longest > INT_MAX ? "takes matrices of fewer than 2^31 rows and columns" : "";
   }
 
-  void Run(const Problem& problem, const Resources& resources, const Operands& operands, void*,
-           Device& device) const override {
+  std::unique_ptr<Executable> Compile(const Problem& problem,
+                                      const Resources& resources) const override {
+    return MakeExecutable({/*cost=*/1}, [=](const Operands& operands, void*, Device& device) {
+      Run(problem, resources, operands, device);
+    });
+  }
+
+ private:
+  static void Run(const Problem& problem, const Resources& resources, const Operands& operands,
+                  Device& device) {
     constexpr cudaDataType kTypes[] = {CUDA_R_32F, CUDA_R_64F, CUDA_R_16F, CUDA_R_16BF};
     const cudaDataType type = kTypes[static_cast<int>(problem.type)];
     const bool wide = problem.type == DType::kF64,
@@ -57,32 +63,23 @@ class CudnnAlgorithm : public Algorithm {
     const std::string refusal = ChoiceRefusal(problem, resources, choice_);
     return refusal.empty() ? PlanFor(problem)->refusal : refusal;
   }
-  int64_t ScratchBytes(const Problem& problem, const Resources&) const override {
-    return PlanFor(problem)->workspace_bytes;
-  }
-  double Cost(const Problem&, const Resources&) const override { return 1; }
-  void Run(const Problem& problem, const Resources&, const Operands& operands, void* scratch,
-           Device& device) const override {
+
+  std::unique_ptr<Executable> Compile(const Problem& problem, const Resources&) const override {
     const auto plan = PlanFor(problem);
-    const Descriptor pack =
-        BuildVariantPack(problem, operands, plan->workspace_bytes ? scratch : nullptr);
-    dynamic_cast<GpuStream&>(device).WithHandles([&](cudnnHandle_t handle, cublasHandle_t) {
-      Check(GetCudnn().cudnnBackendExecute(handle, plan->descriptor.value().get(), pack.get()),
-            "cudnnBackendExecute");
-    });
+    const auto run = [=](const Operands& operands, void* scratch, Device& device) {
+      const Descriptor pack =
+          BuildVariantPack(problem, operands, plan->workspace_bytes ? scratch : nullptr);
+      dynamic_cast<GpuStream&>(device).WithHandles([&](cudnnHandle_t handle, cublasHandle_t) {
+        Check(GetCudnn().cudnnBackendExecute(handle, plan->descriptor.value().get(), pack.get()),
+              "cudnnBackendExecute");
+      });
+    };
+    return MakeExecutable({/*cost=*/1, plan->workspace_bytes}, run);
   }
 
  private:
-  // A call asks three times for one plan, and small convolutions wait for the host.
   std::shared_ptr<const ExecutionPlan> PlanFor(const Problem& problem) const {
-    thread_local struct {
-      const CudnnAlgorithm* algorithm = nullptr;
-      Problem problem;
-      std::weak_ptr<const ExecutionPlan> plan;
-    } last;
-    auto plan = last.algorithm == this && last.problem == problem ? last.plan.lock() : nullptr;
-    if (!plan) last = {this, problem, plan = engines_.PlanFor(problem, choice_, name())};
-    return plan;
+    return engines_.PlanFor(problem, choice_, name());
   }
 
   CudnnEngines& engines_;

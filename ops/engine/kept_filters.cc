@@ -1,0 +1,96 @@
+#include "ops/engine/kept_filters.h"
+
+#include "ops/engine/settings.h"
+
+namespace convxla {
+
+Memory KeptFilter::prepared() const {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  return prepared_;
+}
+
+KeptFilters& KeptFilters::Get() {
+  static KeptFilters* const filters = new KeptFilters;
+  return *filters;
+}
+
+KeptFilter::Reference KeptFilters::Refer(const FilterBuffer& buffer) {
+  std::weak_ptr<const FilterBuffer>& known = references_[buffer.handle];
+  if (KeptFilter::Reference reference = known.lock()) return reference;
+  const KeptFilter::Reference reference(new FilterBuffer(buffer), [](const FilterBuffer* held) {
+    held->release(held->handle);
+    delete held;
+  });
+  buffer.retain(buffer.handle);
+  known = reference;
+  return reference;
+}
+
+std::shared_ptr<KeptFilter> KeptFilters::Keep(const void* filter, const FilterBuffer& buffer,
+                                              const std::string& format, int64_t bytes,
+                                              const std::function<Memory()>& prepare) {
+  const std::pair key(filter, format);
+  const auto existing = [&] {
+    const auto found = filters_.find(key);
+    return found == filters_.end() ? nullptr : found->second.lock();
+  };
+  const auto fits = [&] { return bytes <= CurrentSettings()->kept_filter_limit - bytes_; };
+  std::unique_lock<std::mutex> lock(mutex_);
+  Empty(/*only_abandoned=*/true);
+  if (auto kept = existing()) return kept;
+  if (!fits()) return nullptr;
+
+  lock.unlock();
+  const Memory memory = prepare();
+  lock.lock();
+  if (auto kept = existing()) return kept;
+  if (!memory || !fits()) return nullptr;
+
+  auto kept = std::make_shared<KeptFilter>(format);
+  ++count_;
+  bytes_ += bytes;
+  kept->prepared_ = Memory(memory.get(), [this, bytes, owned = memory](void*) {
+    --count_;
+    bytes_ -= bytes;
+  });
+  kept->reference_ = Refer(buffer);
+  filters_[key] = kept;
+  return kept;
+}
+
+void KeptFilters::Empty(bool only_abandoned) {
+  for (auto entry = filters_.begin(); entry != filters_.end();) {
+    if (const auto kept = entry->second.lock()) {
+      const FilterBuffer& buffer = *kept->reference_;
+      if (only_abandoned && !buffer.has_one_reference(buffer.handle)) {
+        ++entry;
+        continue;
+      }
+      // In this order, as the address may be reused once the reference is gone.
+      const std::lock_guard<std::mutex> lock(kept->mutex_);
+      kept->prepared_.reset();
+      kept->reference_.reset();
+    }
+    entry = filters_.erase(entry);
+  }
+  for (auto entry = references_.begin(); entry != references_.end();)
+    entry = entry->second.expired() ? references_.erase(entry) : std::next(entry);
+}
+
+void KeptFilters::Sweep() {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  Empty(/*only_abandoned=*/true);
+}
+
+void KeptFilters::SweepUnlessBusy() {
+  if (count_ == 0) return;
+  const std::unique_lock<std::mutex> lock(mutex_, std::try_to_lock);
+  if (lock) Empty(/*only_abandoned=*/true);
+}
+
+void KeptFilters::Clear() {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  Empty(/*only_abandoned=*/false);
+}
+
+}  // namespace convxla

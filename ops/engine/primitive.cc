@@ -1,0 +1,147 @@
+#include "ops/engine/primitive.h"
+
+#include <tuple>
+
+#include "ops/core/error.h"
+#include "ops/core/problem_text.h"
+#include "ops/cpu/cpu_device.h"
+#include "ops/engine/tuner.h"
+
+namespace convxla {
+namespace {
+
+// How often a run looks for kept filters whose weights are gone.
+constexpr int64_t kRunsBetweenSweeps = 256;
+
+// All that plans depend on, beside the problem and the pinned algorithm.
+using Conditions = std::tuple<uint64_t, const DeviceDescription*, int, bool, bool, bool, int64_t>;
+
+Conditions ConditionsOf(const Operands& scalars, const BackendConfig& config, Device& device) {
+  const DeviceDescription& description = device.description();
+  const bool scaled = description.is_gpu && (scalars.scale != 1 || scalars.side_scale != 1);
+  return {Epoch(), &description,        device.threads(), config.tensor_cores, config.deterministic,
+          scaled,  config.scratch_limit};
+}
+
+// Whether preparing the filter is enough of the work to change which algorithm is best. Where it is
+// not, one tuning serves callers that keep the filter and callers that don't.
+bool FilterWorkCounts(const Problem& problem) {
+  constexpr int64_t kLargeFilter = 1 << 15, kFewPixels = 4096;
+  return problem.filter().elements() >= kLargeFilter && problem.output_pixels() <= kFewPixels;
+}
+
+}  // namespace
+
+struct Primitive::Plans {
+  Conditions conditions;
+  std::string pinned;
+  Cache::Entry record;
+  Plan plain;  // Prepares the filter in each run.
+  // The same algorithm on a kept filter, if it has a use for one. Both give the same bits.
+  std::optional<Plan> kept;
+  std::string kept_format;
+  bool may_keep = false;
+  // Where the timing was postponed: the runs after which this problem alone has earned it.
+  mutable std::atomic<int64_t> runs_until_timing{0};
+};
+
+std::shared_ptr<const Primitive::Plans> Primitive::Current(const Operands& operands,
+                                                           const BackendConfig& config,
+                                                           Device& device, bool may_keep) {
+  Tuner& tuner = Tuner::Get();
+  const Conditions conditions = ConditionsOf(operands, config, device);
+  std::unique_lock<std::mutex> lock(mutex_);
+  const std::shared_ptr<const Plans> last = plans_;
+  lock.unlock();
+  if (last && last->conditions == conditions && last->pinned == config.algorithm &&
+      (last->may_keep || !may_keep)) {
+    if (!last->record) return last;
+    if (!last->record->postponed || --last->runs_until_timing != 0) {
+      ++tuner.counters().hits;
+      last->record->used.store(true, std::memory_order_relaxed);
+      return last;
+    }
+  }
+
+  const auto plans = std::make_shared<Plans>();
+  plans->conditions = conditions;
+  plans->pinned = config.algorithm;
+  plans->may_keep = may_keep;
+  const Planner planner(device, config, operands);
+  const bool keeps = may_keep && planner.settings().kept_filter_limit > 0;
+  if (config.algorithm.empty()) {
+    // A deterministic choice must not depend on who calls.
+    const bool as_kept = keeps && !planner.deterministic() && FilterWorkCounts(problem_);
+    Tuner::Choice choice =
+        tuner.Choose(problem_, planner.WithKeptFilter(as_kept), options_.shapes_vary);
+    plans->record = choice.record;
+    plans->runs_until_timing = static_cast<int64_t>(
+        2 + TuningBudget::Price(problem_, choice.plan.cost) / choice.plan.cost);
+    plans->plain = as_kept ? planner.Replan(choice.plan) : std::move(choice.plan);
+    const int64_t limit = std::min(config.scratch_limit, planner.workspace_limit());
+    if (!plans->plain.refusal.empty() || plans->plain.scratch_bytes > limit)
+      plans->plain = tuner.ChooseWithin(problem_, planner, limit);
+  } else {
+    plans->plain = planner.Pinned(problem_, config.algorithm, config.scratch_limit);
+  }
+  if (keeps) {
+    Plan kept = planner.WithKeptFilter(true).Replan(plans->plain);
+    if (kept.refusal.empty() && kept.kept_bytes > 0 && kept.scratch_bytes <= config.scratch_limit) {
+      plans->kept_format = KeptFormat(kept);
+      plans->kept = std::move(kept);
+    }
+  }
+  lock.lock();
+  return plans_ = plans;
+}
+
+void Primitive::Run(const Operands& given, const BackendConfig& config, Device& device,
+                    void* scratch, const Keeping* keeping) {
+  if (problem_.is_empty()) return RunEmpty(problem_, given, device);
+  Tuner& tuner = Tuner::Get();
+  const bool on_cpu = !device.description().is_gpu;
+  const std::shared_ptr<const Plans> plans = Current(given, config, device, keeping != nullptr);
+
+  Memory prepared;
+  if (keeping && plans->kept) {
+    const Plan& plan = *plans->kept;
+    FilterWatch::Sighting sighting = keeping->watch.See(
+        given.filter, on_cpu ? problem_.filter().bytes() : 0, plans->kept_format);
+    prepared = std::move(sighting.prepared);
+    if (sighting.steady) {
+      const auto kept = KeptFilters::Get().Keep(
+          given.filter, keeping->buffer, plans->kept_format, plan.kept_bytes, [&] {
+            Memory memory = device.Allocate(plan.kept_bytes);
+            if (memory) PrepareFilter(plan, given.filter, memory.get(), device);
+            return memory;
+          });
+      keeping->watch.Add(given.filter, kept);
+      if (kept) prepared = kept->prepared();
+    }
+  }
+  Operands operands = given;
+  operands.kept_filter = prepared.get();
+
+  const Plan* plan = prepared ? &*plans->kept : &plans->plain;
+  std::optional<Plan> smaller;
+  Memory allocated;
+  while (!scratch && plan->scratch_bytes > 0) {
+    allocated = device.Allocate(plan->scratch_bytes);
+    scratch = allocated.get();
+    if (scratch) break;
+    const Planner planner(device, config, operands);
+    // A deterministic result must not depend on how much memory happens to be free.
+    if (!config.algorithm.empty() || planner.deterministic()) {
+      Fail(ErrorCode::kResourceExhausted, "could not allocate the ", plan->scratch_bytes,
+           " bytes of scratch that ", plan->algorithm->name(), " needs for ", ToString(problem_));
+    }
+    smaller = tuner.ChooseWithin(problem_, planner, plan->scratch_bytes - 1);
+    plan = &*smaller;
+  }
+  if (on_cpu) cpu::AdviseHugePages(operands.result(problem_.kind), problem_.result().bytes());
+  RunPlan(*plan, operands, scratch, device);
+  tuner.budget().Earn(plan->cost);
+  if (++tuner.counters().runs % kRunsBetweenSweeps == 0) KeptFilters::Get().SweepUnlessBusy();
+}
+
+}  // namespace convxla

@@ -1,0 +1,49 @@
+#ifndef OPS_ENGINE_PRIMITIVE_H_
+#define OPS_ENGINE_PRIMITIVE_H_
+
+#include <memory>
+#include <mutex>
+
+#include "ops/core/backend_config.h"
+#include "ops/core/device.h"
+#include "ops/engine/filter_watch.h"
+
+namespace convxla {
+
+// One valid problem, planned on its first run and again only when a setting, the cache or the
+// device has changed. Any number of threads may run it at once. It may throw Error.
+class Primitive {
+ public:
+  struct Options {
+    // Whether the caller has run other shapes, and so may never come back to this one.
+    bool shapes_vary = false;
+  };
+  // For a caller whose filter may be kept.
+  struct Keeping {
+    FilterWatch& watch;
+    FilterBuffer buffer;
+  };
+
+  Primitive(const Problem& problem, Options options) : problem_(problem), options_(options) {}
+
+  const Problem& problem() const { return problem_; }
+
+  // With `scratch`, that memory is used, which holds config.scratch_limit bytes; otherwise the
+  // device allocates what is needed.
+  void Run(const Operands& operands, const BackendConfig& config, Device& device,
+           void* scratch = nullptr, const Keeping* keeping = nullptr);
+
+ private:
+  struct Plans;
+  std::shared_ptr<const Plans> Current(const Operands& operands, const BackendConfig& config,
+                                       Device& device, bool may_keep);
+
+  const Problem problem_;
+  const Options options_;
+  std::mutex mutex_;  // Held only to copy the pointer.
+  std::shared_ptr<const Plans> plans_;
+};
+
+}  // namespace convxla
+
+#endif  // OPS_ENGINE_PRIMITIVE_H_
