@@ -32,6 +32,7 @@ format: $(VENV)/.tests
 
 sanitize: $(VENV)/.base
 	$(BAZEL) run --config=sanitize --symlink_prefix=/ $(TF_CONVXLA_BAZEL_OPTIONS) //tests:engine_test
+	$(BAZEL) run --config=threads --symlink_prefix=/ $(TF_CONVXLA_BAZEL_OPTIONS) //tests:threads_test
 
 test-install: $(VENV)/.tests
 	bash tests/install_test.sh $(BIN)/python
@@ -43,6 +44,8 @@ test-aarch64: $(VENV)/.base
 bench: build $(VENV)/.peers
 	$(BAZEL) run $(TF_CONVXLA_BAZEL_OPTIONS) //benchmarks:limits
 	$(BIN)/python -m benchmarks.layers --chart docs/layers.png
+	$(BAZEL) build $(TF_CONVXLA_BAZEL_OPTIONS) //benchmarks:balance
+	$(BIN)/python -m benchmarks.cores bazel-bin/benchmarks/balance
 	$(BIN)/python -m benchmarks.models
 	$(BIN)/python -m benchmarks.picker
 	$(BIN)/python -m benchmarks.features

@@ -9,3 +9,10 @@ cc_binary(
     ],
     linkopts = ["-pthread"],
 )
+
+cc_binary(
+    name = "balance",
+    srcs = ["balance.cc"],
+    copts = COPTS,
+    deps = ["//ops/engine:implementation"],
+)

@@ -54,6 +54,15 @@ class Case:
         )
 
     @property
+    def output_padding(self) -> tuple[int, ...]:
+        """What a transposed layer adds to its result, so that it has the input's size."""
+        layer = self.layer
+        return tuple(
+            (size + 2 * pad - (taps - 1) * layer.dilation - 1) % layer.stride
+            for size, pad, taps in zip(layer.size, self.pads, layer.filter, strict=True)
+        )
+
+    @property
     def flops(self) -> float:
         _, (height, width, depth, _), (batch, rows, columns, channels) = self.shapes
         return 2.0 * batch * rows * columns * channels * height * width * depth
@@ -89,7 +98,7 @@ LAYERS = (
     Layer("1x7, 17, 128", (17, 17), 128, 128, (1, 7)),
 )
 
-# Non-square, with odd channel counts, after speech, OCR and mobile networks.
+# Non-square, with odd channel counts, after speech, OCR, mobile and generative networks.
 OTHER_LAYERS = (
     Layer("3x3, 40x151, 1→32", (40, 151), 1, 32),
     Layer("3x3, 8x100, 75→150", (8, 100), 75, 150),
@@ -97,6 +106,13 @@ OTHER_LAYERS = (
     Layer("1x1, 45x80, 24→88", (45, 80), 24, 88, (1, 1)),
     Layer("depthwise 5x5 stride 2, 45x80, 72", (45, 80), 72, 72, (5, 5), stride=2, groups=72),
     Layer("3x3, 90x120, 48→3", (90, 120), 48, 3),
+    Layer("3x3 stride 2, 150x202, 4→24", (150, 202), 4, 24, stride=2),
+    Layer("1x1 stride 2, 27x35, 200→360", (27, 35), 200, 360, (1, 1), stride=2),
+    Layer("1x1, 5x6, 1280→400", (5, 6), 1280, 400, (1, 1)),
+    Layer("3x3, 4x10, 320→448", (4, 10), 320, 448),
+    Layer("3x3 stride-2 transpose, 20x31, 96→40", (40, 62), 40, 96, stride=2, transposed=True),
+    Layer("1x10 stride 5, 1x16000, 1→128", (1, 16000), 1, 128, (1, 10), stride=5),
+    Layer("1x3 dilation 4, 1x1000, 56→112", (1, 1000), 56, 112, (1, 3), dilation=4),
 )
 
 

@@ -16,6 +16,7 @@ _PEERS = {
     "XLA": "XLA",
     "PyTorch": "PT",
     "ONNX Runtime": "ORT",
+    "OpenVINO": "OV",
 }
 _COLUMNS = (*KINDS, "forward, batch 1")
 
@@ -55,6 +56,7 @@ def main() -> None:
     print(
         "Each cell: our GFLOP/s, and our speed over the best peer:",
         ", ".join(f"{v} = {k}" for k, v in _PEERS.items()),
+        "\nA dagger: our tuner chose oneDNN.",
     )
     print("\n| Layer |", " | ".join(_COLUMNS), "|\n" + "|---" * 5 + "|")
     with contextlib.ExitStack() as stack:
@@ -67,11 +69,9 @@ def main() -> None:
                 _best(outcomes, *(p for p in given.peers if p.startswith("TensorFlow")))[0] / ours
             )
             start = f"| {case.layer.name} |" if len(ratios) % 4 == 1 else ""
-            print(
-                f"{start} {case.flops / ours / 1e9:.0f}, {best / ours:.2f} {_PEERS.get(peer, '')} |",
-                end="\n" * (case.batch == 1),
-                flush=True,
-            )
+            mark = "†" * (team[OURS].ask("last_algorithm") == "onednn")
+            cell = f"{case.flops / ours / 1e9:.0f}{mark}, {best / ours:.2f} {_PEERS.get(peer, '')}"
+            print(f"{start} {cell} |", end="\n" * (case.batch == 1), flush=True)
     print()
     for title, layers in (("Main layers", LAYERS), ("Other layers", OTHER_LAYERS)):
         if values := [ratio for case, ratio in ratios.items() if case.layer in layers]:

@@ -59,6 +59,9 @@ class _Server:
             times.append(time.perf_counter() - start)
         return statistics.median(times)
 
+    def last_algorithm(self) -> str:
+        return str(self._module.last_algorithm())
+
     def peak_memory(self) -> int:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
 

@@ -24,12 +24,12 @@ cc_binary(
 )
 
 # The engine with no Python around it, for the sanitizers and for other processors.
-cc_test(
-    name = "engine_test",
+[cc_test(
+    name = name,
     size = "medium",
-    srcs = ["native/engine_test.cc"],
+    srcs = ["native/%s.cc" % name],
     copts = COPTS,
     linkopts = ["-pthread"],
     linkstatic = True,
     deps = ["//ops/engine:implementation"],
-)
+) for name in ["engine_test", "threads_test"]]

@@ -141,7 +141,8 @@ def parse(
     strides = tuple(strides) if type(strides) is list else strides
     dilations = tuple(dilations) if type(dilations) is list else dilations
     try:
-        return _parse_cached(rank, strides, padding, data_format, dilations, algorithm, depthwise)
-    except TypeError:
-        pass  # Unhashable, or wrong.
+        pairs = tuple(map(tuple, padding)) if type(padding) is list else padding
+        return _parse_cached(rank, strides, pairs, data_format, dilations, algorithm, depthwise)
+    except (TypeError, ValueError):
+        pass  # Unhashable, or wrong, in which case the error shows what was given.
     return _parse(rank, strides, padding, data_format, dilations, algorithm, depthwise)

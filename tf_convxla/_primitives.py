@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 from tf_convxla import _export, _stock
 from tf_convxla._geometry import Geometry
@@ -17,7 +19,18 @@ def forward(input: Any, filters: Any, geometry: Geometry, name: str | None = Non
     return ops.convxla_conv(input, filters, *geometry, name=name)
 
 
+@functools.lru_cache(maxsize=1024)
+def _eager_sizes(_: context.Context, sizes: tuple[int, ...]) -> tf.Tensor:
+    """Making this tensor takes longer than a small convolution."""
+    with tf.device("/CPU:0"):
+        return tf.constant(sizes, tf.int64)
+
+
 def _sizes(name: str, sizes: Any) -> tf.Tensor:
+    if isinstance(sizes, tf.TensorShape | list | tuple) and sizes and tf.executing_eagerly():
+        known = tuple(sizes)
+        if all(type(size) is int and 0 <= size < 2**63 for size in known):
+            return _eager_sizes(context.context(), known)
     try:
         tensor = tf.convert_to_tensor(sizes)
     except (TypeError, ValueError) as error:

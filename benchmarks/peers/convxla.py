@@ -8,6 +8,10 @@ from benchmarks.peers import Prepared, tensorflow_stock
 layer = functools.partial(tensorflow_stock.prepare, tf_convxla)
 
 
+def last_algorithm() -> str:
+    return tf_convxla.autotune.results()[-1].algorithm
+
+
 def model(name: str, training: bool) -> Prepared:
     tf_convxla.enable()
     return tensorflow_stock.model(name, training)

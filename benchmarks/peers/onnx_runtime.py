@@ -26,6 +26,7 @@ def layer(case: Case, x: Any, w: Any, y: Any) -> Prepared:
         dilations=[given.dilation] * 2,
         pads=case.pads * 2,
         group=given.groups,
+        output_padding=case.output_padding if given.transposed else None,
     )
     graph = helper.make_graph(
         [node],

@@ -5,6 +5,7 @@
 #include <limits>
 #include <numeric>
 #include <optional>
+#include <utility>
 
 #include "ops/autotune/trial_rig.h"
 #include "ops/core/arithmetic.h"
@@ -15,8 +16,11 @@ namespace {
 
 // A candidate whose cost is this many times a survivor's is not tried.
 constexpr double kHopelessCost = 2;
-// After each round, those within this factor of the best go on. The first run is a cold one.
-constexpr double kStayWithin[] = {1.8, 1.3, 1.2, 1.12, 1.12, 1.08, 1.08, 1.08};
+// After each round, those within this factor of the best go on. The first run is a cold one, and on
+// CPU it may have waited for a thread to wake.
+constexpr double kStayWithin[] = {2, 1.5, 1.3, 1.2, 1.15, 1.12, 1.12, 1.08, 1.08, 1.08};
+// What that may have added to it.
+constexpr double kColdSeconds = 2e-3;
 // On CPU, a problem that costs more than this for each thread (about 5 ms) is tuned on a part.
 constexpr double kLargeCycles = 16e6;
 constexpr double kLeastPart = 1. / 5;
@@ -53,10 +57,12 @@ class Race {
     }
     if (runners_.empty()) return std::nullopt;
     // Rounds alternate between candidates, and the least time counts, since noise only adds.
+    double slack = device_.description().is_gpu ? 0 : kColdSeconds;
     for (double margin : kStayWithin) {
       std::sort(runners_.begin(), runners_.end(),
                 [&](auto& a, auto& b) { return Seconds(a) < Seconds(b); });
-      while (Seconds(runners_.back()) > margin * Seconds(runners_.front())) runners_.pop_back();
+      const double limit = margin * Seconds(runners_.front()) + std::exchange(slack, slack / 8);
+      while (Seconds(runners_.back()) > limit) runners_.pop_back();
       if (runners_.size() == 1 || !HasTimeFor(runners_.size())) break;
       for (const Runner& runner : runners_) {
         Seconds(runner) = std::min(Seconds(runner), rig.Time(runner.candidate) * runner.scale);

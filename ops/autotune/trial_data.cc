@@ -26,15 +26,9 @@ double Value(void* Operands::* tensor, DType type, int64_t index) {
   return table[(start + index) % kPeriod] * (IsInteger(type) ? 1 : 1. / 128);
 }
 
-int64_t ReductionLength(const Problem& problem) {
-  if (problem.kind == Kind::kBackwardFilter) return problem.output_pixels();
-  return problem.taps() *
-         (problem.is_forward() ? problem.group_in_channels() : problem.group_out_channels());
-}
-
 // Far above rounding, and far below what one missing or misplaced term does to a short sum.
 double Tolerance(const Problem& problem, bool tensor_cores) {
-  const double growth = 1 + std::sqrt(ReductionLength(problem)) / 300;
+  const double growth = 1 + std::sqrt(problem.sum_length()) / 300;
   switch (problem.type) {
     case DType::kF64:
       return 1e-11 * growth;
@@ -58,7 +52,7 @@ TrialData::TrialData(const Problem& problem, bool tensor_cores)
     : problem_(problem), tolerance_(Tolerance(problem, tensor_cores)) {
   if (problem.type == DType::kI8 && problem.epilogue.out_type == DType::kI8) {
     // Keeps most results clear of saturation.
-    scalars_.scale = std::exp2(-7 - std::ceil(std::log2(ReductionLength(problem)) / 2));
+    scalars_.scale = std::exp2(-7 - std::ceil(std::log2(problem.sum_length()) / 2));
   }
 }
 
@@ -86,7 +80,7 @@ void TrialData::ComputeSamples() {
   const auto second =
       problem_.kind == Kind::kBackwardFilter ? &Operands::output : &Operands::filter;
   // About a millisecond's worth.
-  const int64_t count = std::clamp<int64_t>(100000 / ReductionLength(problem_), 6, 128);
+  const int64_t count = std::clamp<int64_t>(100000 / problem_.sum_length(), 6, 128);
   std::mt19937_64 random(2);
   for (int64_t i = 0; i < std::min(count, result.elements()); ++i) {
     const int64_t index = result.elements() <= count || i == 0 ? i

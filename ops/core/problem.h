@@ -77,6 +77,11 @@ struct Problem {
   double multiply_adds() const {
     return static_cast<double>(output_pixels()) * taps() * group_in_channels() * out_channels;
   }
+  // The most terms in one element of the result.
+  int64_t sum_length() const {
+    if (kind == Kind::kBackwardFilter) return output_pixels();
+    return taps() * (is_forward() ? group_in_channels() : group_out_channels());
+  }
   // The type of the bias and of a per-channel scale.
   DType vector_type() const { return type == DType::kF64 ? DType::kF64 : DType::kF32; }
 

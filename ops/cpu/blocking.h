@@ -37,20 +37,21 @@ struct Split {
   Range operator[](int64_t i) const { return {i * block, std::min(block, total - i * block)}; }
 };
 
-// Output channels in panels that one register tile covers.
-inline Split Panels(int64_t channels, const ProductKernels& kernels) {
-  return Split::Even(channels, kernels.tile_vectors * kernels.lanes, kernels.lanes);
-}
-
-inline TileKernel TileFor(const ProductKernels& kernels, int64_t rows, int64_t columns) {
-  // Lanes are a power of two, and a division would show in a short tile's time.
-  return kernels.tile[rows - 1][(columns - 1) >> __builtin_ctz(kernels.lanes)];
-}
-
 // Cost models count vector operations. Processors do about 64 bytes of them in a cycle, or two
 // narrower vectors.
 inline double CyclesPerVector(const ProductKernels& kernels) {
   return kernels.lanes * kernels.element_bytes >= 64 ? 1 : 0.5;
+}
+
+// How much longer equal tasks take for not coming out even among the workers.
+inline double Imbalance(int64_t tasks, int workers) { return 1. * RoundUp(tasks, workers) / tasks; }
+
+// The cycles of work that reads a filter too large for a core's cache. In a model, it comes from
+// memory in every call, and only part of that time hides behind the products.
+inline double WithFilterFromMemory(double cycles, double filter_bytes) {
+  constexpr double kCyclesPerByte = 0.2, kExposedShare = 0.35;
+  const double fetching = kCyclesPerByte * filter_bytes;
+  return std::max(cycles, fetching) + kExposedShare * std::min(cycles, fetching);
 }
 
 // The least odd number of cache lines that holds `floats`. Rows that far apart use every set of a
@@ -87,9 +88,6 @@ template <class T = char>
 T* At(void* base, int64_t byte_offset) {
   return reinterpret_cast<T*>(static_cast<char*>(base) + byte_offset);
 }
-
-// The single segment of a tile whose rows are contiguous.
-inline constexpr int64_t kOneSegment[1] = {0};
 
 }  // namespace convxla::cpu
 

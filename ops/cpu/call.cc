@@ -10,8 +10,8 @@
 namespace convxla::cpu {
 namespace {
 
-// Waking a thread takes about as long as this many cycles of work.
-constexpr double kCyclesPerWorker = 60e3;
+// The least work that is worth handing to another thread.
+constexpr double kCyclesPerWorker = 30e3;
 
 OutputStage MakeStage(const Problem& problem, const Operands& operands) {
   OutputStage stage{ActiveKernels().store, operands.result(problem.kind), problem.result().type,
@@ -60,6 +60,15 @@ Call::Call(const Problem& problem, const Operands& operands, void* scratch, Devi
 
 void Call::Store(const void* sums, int64_t sums_step, int64_t rows, const int64_t* offsets,
                  Range channels) const {
+  if (has_vector_stage_ && stage_.plain && problem_.type == DType::kF32 &&
+      channels.size <= kMaxDotColumns) {
+    for (int64_t k = 0; k < channels.size; ++k) {
+      float* const to = static_cast<float*>(stage_.data) + channels.begin + k;
+      for (int64_t r = 0; r < rows; ++r)
+        to[offsets[r]] = static_cast<const float*>(sums)[r * sums_step + k];
+    }
+    return;
+  }
   if (has_vector_stage_) {
     stage_.store(static_cast<const float*>(sums), sums_step, rows,
                  {&stage_, offsets, channels.begin, channels.size});
@@ -86,7 +95,7 @@ void Call::Store(const void* sums, int64_t sums_step, int64_t rows, const int64_
 }
 
 void Call::ParallelFor(int64_t tasks, int workers, TaskBody body) const {
-  static_cast<CpuDevice&>(device_).ParallelFor(tasks, workers, body);
+  static_cast<CpuDevice&>(device_).ParallelFor(&problem_, tasks, workers, body);
 }
 
 void Call::ZeroUnreached(const std::vector<Correlation>& phases) const {

@@ -23,6 +23,11 @@ class Call {
 
   const Problem& problem() const { return problem_; }
   void* scratch() const { return scratch_; }
+  Call WithScratchAt(int64_t offset) const {
+    Call call = *this;
+    call.scratch_ = At(scratch_, offset);
+    return call;
+  }
   const void* input(int64_t offset) const { return At(input_, offset * element_bytes_); }
   const void* filter(int64_t offset) const { return At(operands_.filter, offset * element_bytes_); }
   // For the filter gradient only.

@@ -85,7 +85,7 @@ void CpuDevice::RunCopy(const Copy& copy, const void* from, void* to) {
   constexpr int64_t kBlock = 256, kChannelBlock = 64;
   const int64_t blocks = CeilDiv(pixels, kBlock);
   const int workers = copy.to.bytes() > (128 << 10) ? pool_.threads : 1;
-  ParallelFor(sizes[0] * blocks, workers, [&](int64_t task, int) {
+  ParallelFor(&copy, sizes[0] * blocks, workers, [&](int64_t task, int) {
     const char* source = static_cast<const char*>(from) + task / blocks * image;
     char* target = static_cast<char*>(to) + task / blocks * image;
     const int64_t pixel = task % blocks * kBlock, count = std::min(kBlock, pixels - pixel);

@@ -21,8 +21,8 @@ class CpuDevice : public Device {
       : algorithms_(algorithms), pool_(std::move(pool)), allocator_(std::move(allocator)) {}
 
   // All of an algorithm's work that is shared out comes through here.
-  virtual void ParallelFor(int64_t tasks, int max_workers, TaskBody body) {
-    cpu::ParallelFor(pool_, tasks, max_workers, body);
+  virtual void ParallelFor(const void* site, int64_t tasks, int max_workers, TaskBody body) {
+    cpu::ParallelFor(pool_, site, tasks, max_workers, body);
   }
 
   const DeviceDescription& description() const override;

@@ -39,7 +39,7 @@ std::vector<Kernels> Detect() {
 #else
   add("portable", portable::AddKernels);
 #endif
-#if defined(__x86_64__)
+#if defined(__x86_64__) && !defined(CONVXLA_PORTABLE_ONLY)
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
       !__builtin_cpu_supports("bmi2")) {
     return sets;

@@ -22,34 +22,46 @@ struct JobNeeds {
 // All of a correlation that the layout of its prepared filter may depend on.
 std::string FilterView(const Problem& problem, const Correlation& c);
 
-// Runs the correlations of a problem one after another in the same scratch. A Job has
+// Runs the correlations of a problem. A Job has
 //
-//   Job(problem, correlation, resources, options...)  with the threads that it has work for
+//   Job(problem, correlation, resources, options...)  with the threads that there is work for
 //   const JobNeeds& needs() const
-//   bool Run(call, prepared) const                    false to give up on the whole problem
 //
 // and, if Job::kPreparesFilter,
 //
 //   void Prepare(call, prepared) const
-//   std::string layout() const                        what else than FilterView() decides the bytes
+//   std::string layout() const            what else than FilterView() decides the prepared bytes
 //
-// A filter that is not kept is prepared in scratch, before each job.
+// A filter that is not kept is prepared in scratch. If Job::kIsTasks, it has
+//
+//   int64_t tasks() const                 independent ones, in the order of the result's memory
+//   void RunTask(call, prepared, task, worker) const
+//
+// and the tasks of all jobs are interleaved, since the phases of an input gradient read the same
+// memory and write to the same pages. Otherwise the jobs take turns in the same scratch, by
+//
+//   bool Run(call, prepared) const        false to give up on the whole problem
 template <class Job>
 class Jobs : public Executable {
  public:
   template <class... Options>
   Jobs(const Problem& problem, Resources resources, Options... options)
-      : problem_(problem), correlations_(Correlations(problem)), kept_(resources.kept_filter) {
-    resources.threads = Workers(problem, resources);
+      : problem_(problem),
+        correlations_(Correlations(problem)),
+        workers_(Workers(problem, resources)),
+        kept_(resources.kept_filter) {
+    resources.threads = workers_;
     jobs_.reserve(correlations_.size());
+    ScratchLayout kept, all_jobs;
     for (const Correlation& c : correlations_) {
       const JobNeeds& job = jobs_.emplace_back(problem_, c, resources, options...).needs();
-      prepared_at_.push_back(kept_ ? needs_.kept_bytes : job.scratch_bytes);
+      if (!Job::kIsTasks) all_jobs = {};
+      places_.push_back(
+          {all_jobs.Add(job.scratch_bytes), (kept_ ? kept : all_jobs).Add(job.prepared_bytes)});
       needs_.cost += job.cost + (kept_ ? 0 : job.prepare_cost);
-      needs_.kept_bytes += kept_ ? job.prepared_bytes : 0;
-      needs_.scratch_bytes =
-          std::max(needs_.scratch_bytes, job.scratch_bytes + (kept_ ? 0 : job.prepared_bytes));
+      needs_.scratch_bytes = std::max(needs_.scratch_bytes, all_jobs.bytes());
     }
+    needs_.kept_bytes = kept.bytes();
   }
   Jobs(const Jobs&) = delete;
 
@@ -66,7 +78,8 @@ class Jobs : public Executable {
     const Operands operands{nullptr, const_cast<void*>(filter)};
     const Call call(problem_, operands, nullptr, device);
     if constexpr (Job::kPreparesFilter) {
-      for (size_t i = 0; i < jobs_.size(); ++i) jobs_[i].Prepare(call, At(kept, prepared_at_[i]));
+      for (size_t i = 0; i < jobs_.size(); ++i)
+        jobs_[i].Prepare(call, At(kept, places_[i].prepared));
     }
   }
 
@@ -79,26 +92,48 @@ class Jobs : public Executable {
   bool TryRun(const Operands& operands, void* scratch, Device& device) const {
     const Call call(problem_, operands, scratch, device);
     call.ZeroUnreached(correlations_);
+    const auto prepared = [&](size_t i) -> char* {
+      if (jobs_[i].needs().prepared_bytes == 0) return nullptr;
+      return At(kept_ ? const_cast<void*>(operands.kept_filter) : scratch, places_[i].prepared);
+    };
+    int64_t most_tasks = 0;
     for (size_t i = 0; i < jobs_.size(); ++i) {
-      char* prepared = nullptr;
       if constexpr (Job::kPreparesFilter) {
-        if (jobs_[i].needs().prepared_bytes > 0) {
-          prepared = At(kept_ ? const_cast<void*>(operands.kept_filter) : scratch, prepared_at_[i]);
-          if (!kept_) jobs_[i].Prepare(call, prepared);
-        }
+        if (!kept_ && prepared(i)) jobs_[i].Prepare(call, prepared(i));
       }
-      if (!jobs_[i].Run(call, prepared)) return false;
+      if constexpr (Job::kIsTasks) {
+        most_tasks = std::max(most_tasks, jobs_[i].tasks());
+      } else if (!jobs_[i].Run(call, prepared(i))) {
+        return false;
+      }
+    }
+    if constexpr (Job::kIsTasks) {
+      call.ParallelFor(most_tasks * jobs_.size(), workers_, [&](int64_t index, int worker) {
+        if (jobs_.size() == 1) return jobs_[0].RunTask(call, prepared(0), index, worker);
+        // A job with fewer tasks sits out some turns, evenly.
+        const size_t i = index % jobs_.size();
+        const int64_t turn = index / jobs_.size(), tasks = jobs_[i].tasks();
+        const int64_t task = turn * tasks / most_tasks;
+        if ((turn + 1) * tasks / most_tasks > task)
+          jobs_[i].RunTask(call.WithScratchAt(places_[i].scratch), prepared(i), task, worker);
+      });
     }
     call.RepairPadding(correlations_);
     return true;
   }
 
  private:
+  struct Place {
+    int64_t scratch;
+    int64_t prepared;  // In the kept filter, or in scratch.
+  };
+
   const Problem problem_;
   const std::vector<Correlation> correlations_;
+  const int workers_;
   const bool kept_;
   std::vector<Job> jobs_;
-  std::vector<int64_t> prepared_at_;  // In the kept filter, or in scratch.
+  std::vector<Place> places_;
 };
 
 }  // namespace convxla::cpu

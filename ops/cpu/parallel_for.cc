@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <atomic>
-#include <chrono>
 #include <condition_variable>
 #include <memory>
 #include <mutex>
 #include <vector>
+
+#include "ops/cpu/standby.h"
 
 namespace convxla::cpu {
 namespace {
@@ -15,35 +16,40 @@ namespace {
 constexpr std::chrono::microseconds kSpinTime{300};
 
 // Each worker starts on a contiguous share of its own, which keeps its memory accesses sequential,
-// and then helps with the others'. A worker that starts late keeps the job alive and finds nothing.
-class Job {
+// and then helps with the others'. A worker that starts late keeps the loop alive and finds
+// nothing.
+class Loop : public SharedWork {
  public:
-  Job(int64_t tasks, int workers, TaskBody body)
-      : shares_(workers), remaining_(tasks), body_(body) {
+  Loop(int64_t tasks, int workers, TaskBody body, bool stands_by)
+      : SharedWork(stands_by), shares_(workers), remaining_(tasks), body_(body) {
     for (int i = 0; i < workers; ++i) {
       shares_[i].next = tasks * i / workers;
       shares_[i].end = tasks * (i + 1) / workers;
     }
   }
 
-  void Work(int worker) {
+  int64_t Work(int worker) override {
     int64_t done = 0;
     for (size_t i = 0; i < shares_.size(); ++i) {
       Share& share = shares_[(worker + i) % shares_.size()];
+      if (share.next.load(std::memory_order_relaxed) >= share.end) continue;
       for (int64_t task; (task = share.next++) < share.end; ++done) body_(task, worker);
     }
-    if (done > 0 && (remaining_ -= done) == 0) {
-      const std::lock_guard<std::mutex> lock(mutex_);
-      finished_.notify_one();
-    }
+    return done;
   }
 
+  void Report(int64_t done) override {
+    if (done == 0 || (remaining_ -= done) > 0) return;
+    const std::lock_guard<std::mutex> lock(mutex_);
+    finished_.notify_one();
+  }
+
+  bool finished() const override { return remaining_ == 0; }
+
   void Wait() {
-    const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
-    while (remaining_ > 0 && std::chrono::steady_clock::now() < deadline) continue;
-    if (remaining_ == 0) return;
+    if (SpinUntil([&] { return finished(); }, kSpinTime)) return;
     std::unique_lock<std::mutex> lock(mutex_);
-    finished_.wait(lock, [&] { return remaining_ == 0; });
+    finished_.wait(lock, [&] { return finished(); });
   }
 
  private:
@@ -60,19 +66,19 @@ class Job {
 
 }  // namespace
 
-void ParallelFor(const ThreadPool& pool, int64_t tasks, int max_workers, TaskBody body) {
+void ParallelFor(const ThreadPool& pool, const void* site, int64_t tasks, int max_workers,
+                 TaskBody body) {
   const int workers =
       static_cast<int>(std::min<int64_t>(tasks, std::min(max_workers, pool.threads)));
   if (workers <= 1) {
     for (int64_t task = 0; task < tasks; ++task) body(task, 0);
     return;
   }
-  const auto job = std::make_shared<Job>(tasks, workers, body);
-  for (int worker = 1; worker < workers; ++worker) {
-    pool.schedule([job, worker] { job->Work(worker); });
-  }
-  job->Work(0);
-  job->Wait();
+  const Pace pace(reinterpret_cast<uintptr_t>(site) ^ body.kind());
+  const auto loop = std::make_shared<Loop>(tasks, workers, body, pace.next_comes_soon());
+  for (int worker = 1; worker < workers; ++worker) Recruit(pool, loop, worker);
+  loop->Report(loop->Work(0));
+  loop->Wait();
 }
 
 }  // namespace convxla::cpu

@@ -16,6 +16,8 @@ class TaskBody {
           (*static_cast<const Function*>(callee))(task, worker);
         }) {}
   void operator()(int64_t task, int worker) const { call_(function_, task, worker); }
+  // The same for every function of one type.
+  uintptr_t kind() const { return reinterpret_cast<uintptr_t>(call_); }
 
  private:
   const void* function_;
@@ -25,7 +27,10 @@ class TaskBody {
 // Calls body(task, worker) once for each task, with worker < max_workers, and never on two threads
 // at once with the same worker. The calling thread works too and waits only for tasks that another
 // has started, so this can't deadlock. `body` must not throw.
-void ParallelFor(const ThreadPool& pool, int64_t tasks, int max_workers, TaskBody body);
+//
+// `site` is any address that is the same each time that a program comes to this point.
+void ParallelFor(const ThreadPool& pool, const void* site, int64_t tasks, int max_workers,
+                 TaskBody body);
 
 }  // namespace convxla::cpu
 

@@ -5,9 +5,8 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <numeric>
 
-#include "ops/core/arithmetic.h"
+#include "ops/cpu/call.h"
 
 namespace convxla::cpu {
 
@@ -17,8 +16,9 @@ namespace convxla::cpu {
 inline int64_t ReductionParts(int64_t additions, int64_t other_tasks, int workers,
                               int64_t cheap_parts) {
   constexpr int64_t kMaxAdditions = 4096, kTasksPerWorker = 8;
-  const int64_t for_balance =
-      other_tasks >= 4 * workers ? 1 : workers / std::gcd<int64_t>(other_tasks, workers);
+  // The fewest parts, and multiples of them, that leave the workers nearly even.
+  int64_t for_balance = 1;
+  while (Imbalance(other_tasks * for_balance, workers) > 1.15) ++for_balance;
   const int64_t for_stealing =
       workers > 1 ? std::min(cheap_parts, kTasksPerWorker * workers / other_tasks) : 1;
   return RoundUp(std::max(CeilDiv(additions, kMaxAdditions), for_stealing), for_balance);
@@ -31,6 +31,20 @@ void AddTo(T* __restrict total, const T* __restrict part, int64_t count) {
   for (int64_t i = 0; i < count; i += kBlock) {
     for (int j = 0; j < kBlock; ++j) total[i + j] += part[i + j];
   }
+}
+
+// Adds `parts` arrays of `count` floats, a multiple of 16, that follow one another to the first.
+inline void AddParts(const Call& call, float* sums, int64_t parts, int64_t count, int workers) {
+  if (parts == 1) return;
+  // Enough to be worth waking a thread for, and little enough to stay in the first-level cache.
+  constexpr int64_t kFloatsPerTask = 32 << 10, kLongestPiece = 2048;
+  const Split pieces =
+      Split::Even(count, std::clamp<int64_t>(kFloatsPerTask / parts, 64, kLongestPiece), 16);
+  const int64_t worthwhile = std::clamp<int64_t>(parts * count / kFloatsPerTask, 1, workers);
+  call.ParallelFor(pieces.count(), worthwhile, [&](int64_t i, int) {
+    float* const total = sums + pieces[i].begin;
+    for (int64_t part = 1; part < parts; ++part) AddTo(total, total + part * count, pieces[i].size);
+  });
 }
 
 }  // namespace convxla::cpu

@@ -9,7 +9,10 @@ USERS = [
 convxla_folder(
     name = "implementation",
     alwayslink = True,
-    visibility = ["//tests:__subpackages__"],
+    visibility = [
+        "//benchmarks:__pkg__",
+        "//tests:__subpackages__",
+    ],
     deps = [
         "//ops/autotune",
         "//ops/core",

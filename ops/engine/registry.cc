@@ -19,8 +19,10 @@ cpu::AlgorithmList& CpuAlgorithms() {
   using cpu::WinogradSchedule;
   // Of two that cost the same, the earlier is preferred.
   static auto* const algorithms = Present({
-      cpu::Gemm(),
-      cpu::Direct(),
+      cpu::Gemm(/*second_tile=*/false),
+      cpu::Direct(/*second_tile=*/false),
+      cpu::Gemm(/*second_tile=*/true),
+      cpu::Direct(/*second_tile=*/true),
       cpu::Depthwise(),
       cpu::Winograd(4, WinogradSchedule::kManyTiles),
       cpu::Winograd(4, WinogradSchedule::kFewTiles),

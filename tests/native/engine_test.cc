@@ -52,13 +52,13 @@ Problem RandomProblem() {
   }
   if (problem.kind == Kind::kFused) {
     const bool int8 = problem.type == DType::kI8;
-    problem.epilogue = {
-        Pick({false, true}),
-        Pick({false, true}),
-        Pick({false, true}),
-        int8 ? Pick({DType::kI8, DType::kF32}) : problem.type,
-        Pick({Activation::kNone, Activation::kRelu6, Activation::kLeakyRelu, Activation::kElu}),
-        int8 ? Pick({DType::kI8, DType::kF32, DType::kI32}) : problem.type};
+    problem.epilogue = {Pick({false, true}),
+                        Pick({false, true}),
+                        Pick({false, true}),
+                        int8 ? Pick({DType::kI8, DType::kF32}) : problem.type,
+                        Pick({Activation::kNone, Activation::kRelu, Activation::kRelu6,
+                              Activation::kLeakyRelu, Activation::kElu}),
+                        int8 ? Pick({DType::kI8, DType::kF32, DType::kI32}) : problem.type};
   }
   problem.Validate();
   return problem;
@@ -90,10 +90,25 @@ class Fixture {
       expected_.push_back(LoadElement(operands_.result(problem.kind), shape_.type, i));
   }
 
+  // The filter is kept from the second run on, which must change no bit.
   bool Passes(const std::string& algorithm, Device& device) const {
-    void* const result = operands_.result(problem_.kind);
-    device.Fill(result, shape_.bytes(), 0x7b);
-    Primitive(problem_, {}).Run(operands_, {algorithm}, device);
+    char* const result = static_cast<char*>(operands_.result(problem_.kind));
+    Primitive primitive(problem_, {});
+    FilterWatch watch;
+    const auto ignore = [](void*) {};
+    const Primitive::Keeping keeping{
+        watch, {operands_.filter, ignore, ignore, [](void*) { return false; }}};
+    const auto run = [&] {
+      device.Fill(result, shape_.bytes(), 0x7b);
+      primitive.Run(operands_, {algorithm}, device, nullptr,
+                    problem_.kind == Kind::kBackwardFilter ? nullptr : &keeping);
+      return std::string(result, shape_.bytes());
+    };
+    if (const std::string first = run(); !algorithm.empty() && run() != first) {
+      std::printf("FAILED: '%s' with %s on %s: a kept filter gives other bits\n", algorithm.c_str(),
+                  cpu::ActiveKernels().name, ToString(problem_).c_str());
+      return false;
+    }
     double error = 0, norm = 1e-2;
     for (int64_t i = 0; i < shape_.elements(); ++i) {
       error += std::pow(LoadElement(result, shape_.type, i) - expected_[i], 2);

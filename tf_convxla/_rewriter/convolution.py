@@ -112,6 +112,39 @@ def _take_input(
         convolution.steps.append(step)
 
 
+def fold_unit_height(graph: Graph, convolution: Convolution) -> None:
+    """Squeeze(conv(ExpandDims(x), ExpandDims(w))), as tf.nn.conv1d writes it, has one dimension."""
+    geometry = convolution.geometry
+    if convolution.op != FORWARD or geometry.rank != 2 or any(geometry.explicit_paddings[:2]):
+        return
+    height = -2 if geometry.channels_first else -3
+
+    def is_height(axis: Any) -> bool:
+        return np.size(axis) == 1 and np.ravel(axis)[0] in (height, height + 4)
+
+    expanded = Op("ExpandDims", anything("x"), constant("axis"))
+    image, weights = (expanded(graph, tensor) for tensor in convolution.inputs)
+    after = Op("Squeeze", output_of(convolution.node)).match(
+        graph, graph.sole_consumer(convolution.node)
+    )
+    if not image or not weights or not after or "squeeze_dims" not in after["node"].attr:
+        return
+    squeezed = list(after["node"].attr["squeeze_dims"].list.i)
+    if (
+        is_height(image["axis"])
+        and is_height(squeezed)
+        and np.ravel(weights["axis"]).tolist() == [0]
+    ):
+        convolution.geometry = geometry._replace(
+            strides=geometry.strides[1:],
+            dilations=geometry.dilations[1:],
+            explicit_paddings=geometry.explicit_paddings[2:],
+        )
+        _take_input(convolution, 0, image, None)
+        _take_input(convolution, 1, weights, None)
+        convolution.take(after["node"])
+
+
 def fold_dilation(graph: Graph, convolution: Convolution) -> None:
     """BatchToSpaceND(conv(SpaceToBatchND(x))) is a dilated convolution."""
     geometry = convolution.geometry
@@ -125,8 +158,8 @@ def fold_dilation(graph: Graph, convolution: Convolution) -> None:
         graph, convolution.inputs[0]
     )
     after = Op(
-        "BatchToSpaceND", output_of(convolution.node), constant("block"), constant("crops")
-    ).match(graph, graph.sole_consumer(convolution.node))
+        "BatchToSpaceND", output_of(convolution.last), constant("block"), constant("crops")
+    ).match(graph, graph.sole_consumer(convolution.last))
     if not before or not after or not np.array_equal(before["block"], after["block"]):
         return
     block, count = np.ones(geometry.rank + 2, int), before["block"].size

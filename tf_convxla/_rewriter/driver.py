@@ -131,6 +131,7 @@ class Rewriter:
                 continue
             fusion, reason = None, ""
             if may_fuse:
+                rules.fold_unit_height(graph, convolution)
                 rules.fold_dilation(graph, convolution)
                 rules.fold_padding(graph, convolution)
             if may_fuse and convolution.op == rules.FORWARD and device == "CPU":

@@ -1,42 +1,58 @@
 #include "ops/cpu/algorithms.h"
 #include "ops/cpu/direct/direct_filter_job.h"
 #include "ops/cpu/direct/direct_job.h"
+#include "ops/cpu/product.h"
 
 namespace convxla::cpu {
 namespace {
 
 class DirectAlgorithm : public Algorithm {
  public:
-  using Algorithm::Algorithm;
+  DirectAlgorithm(Traits traits, bool second_tile)
+      : Algorithm(std::move(traits)), second_tile_(second_tile) {}
 
-  std::string Refusal(const Problem&, const Resources&) const override { return ""; }
+  std::string Refusal(const Problem& problem, const Resources&) const override {
+    if (!second_tile_) return "";
+    const bool pointwise =
+        problem.taps() == 1 && problem.groups == 1 &&
+        problem.input().elements() == problem.output_pixels() * problem.in_channels;
+    if (pointwise && !traits().matrix_product) return "leaves matrix products to gemm_2";
+    const ProductKernels& kernels = ProductKernelsFor(problem.type);
+    const int64_t columns = problem.kind == Kind::kBackwardInput ? problem.group_in_channels()
+                                                                 : problem.group_out_channels();
+    const bool differs = Panels(columns, kernels).block != Panels(columns, kernels, true).block;
+    return differs ? "" : "has no other tile for this type and so many channels";
+  }
 
   std::unique_ptr<Executable> Compile(const Problem& problem,
                                       const Resources& resources) const override {
     if (problem.kind == Kind::kBackwardFilter)
-      return std::make_unique<Jobs<DirectFilterJob>>(problem, resources);
-    return std::make_unique<Jobs<DirectJob>>(problem, resources);
+      return std::make_unique<Jobs<DirectFilterJob>>(problem, resources, second_tile_);
+    return std::make_unique<Jobs<DirectJob>>(problem, resources, second_tile_);
   }
+
+ private:
+  bool second_tile_;
 };
 
 }  // namespace
 
 std::unique_ptr<Executable> CompileDirect(const Problem& problem, const Resources& resources) {
-  return DirectAlgorithm(Algorithm::Traits()).Compile(problem, resources);
+  return DirectAlgorithm({}, /*second_tile=*/false).Compile(problem, resources);
 }
 
 // On one row of pixels with one tap, the direct algorithm is a plain blocked GEMM.
-std::shared_ptr<const Algorithm> Gemm() {
-  Algorithm::Traits traits{"gemm"};
+std::shared_ptr<const Algorithm> Gemm(bool second_tile) {
+  Algorithm::Traits traits{second_tile ? "gemm_2" : "gemm"};
   traits.matrix_product = true;
-  return std::make_shared<DirectAlgorithm>(traits);
+  return std::make_shared<DirectAlgorithm>(traits, second_tile);
 }
 
-std::shared_ptr<const Algorithm> Direct() {
-  Algorithm::Traits traits{"direct"};
+std::shared_ptr<const Algorithm> Direct(bool second_tile) {
+  Algorithm::Traits traits{second_tile ? "direct_2" : "direct"};
   traits.layout = Layout::kChannelsLast;
-  traits.layout_optional = true;
-  return std::make_shared<DirectAlgorithm>(traits);
+  traits.layout_optional = !second_tile;
+  return std::make_shared<DirectAlgorithm>(traits, second_tile);
 }
 
 }  // namespace convxla::cpu

@@ -2,6 +2,7 @@
 
 #include "ops/cpu/instruction_set.h"
 #include "ops/cpu/prefetcher.h"
+#include "ops/cpu/product.h"
 #include "ops/cpu/reduction.h"
 
 namespace convxla::cpu {
@@ -9,6 +10,8 @@ namespace {
 
 // A panel of the output's gradient for this many pixels is reused for every row of the filter.
 constexpr int64_t kBlockPixels = 128;
+// Beside the products of so many pixels, adding up one more part hardly shows.
+constexpr int64_t kPixelsOfCheapPart = 768;
 
 template <class T>
 void AddRow(const char* from, char* to, int64_t count) {
@@ -18,46 +21,70 @@ void AddRow(const char* from, char* to, int64_t count) {
 }  // namespace
 
 DirectFilterJob::DirectFilterJob(const Problem& problem, const Correlation& c,
-                                 const Resources& resources)
+                                 const Resources& resources, bool second_tile)
     : c_(c), kernels_(ProductKernelsFor(problem.type)), workers_(resources.threads) {
   const int64_t bytes = kernels_.element_bytes, budget = CacheBytes() / 2 / bytes;
-  panels_ = Panels(c.out_channels, kernels_);
+  panels_ = Panels(c.out_channels, kernels_, second_tile);
   sums_step_ = RoundUp(c.out_channels, kernels_.lanes);
   sums_in_result_ = SizeOf(problem.type) == bytes && c.groups == 1 && sums_step_ == c.out_channels;
   // The input is copied once for each run of panels and the gradient once for each block of
   // channels, so neither should be small.
   panel_runs_ = Split::Even(panels_.count(), 256 / panels_.block);
-  const int64_t columns = panel_runs_.block * panels_.block;
-  channels_ =
-      Split::Even(c.in_channels, std::clamp<int64_t>(budget / columns / c.taps(), 16, 256), 16);
+  const int64_t most_columns = panel_runs_.block * panels_.block;
+  channels_ = Split::Even(c.in_channels,
+                          std::clamp<int64_t>(budget / most_columns / c.taps(), 16, 256), 16);
   channels_.block = std::min(channels_.block, c.in_channels);
 
   blocks_ = PixelBlocks(c, kBlockPixels);
+  // Parts of the pixels cost a sum each. Where there can be only few, the filter is cut finer.
+  const int64_t most_parts = std::max<int64_t>(c.pixels() / kPixelsOfCheapPart, 1);
+  const auto tasks = [&] { return c.groups * channels_.count() * panel_runs_.count(); };
+  while (workers_ > 1 && tasks() * most_parts < 3 * workers_) {
+    if (channels_.block >= 64 && channels_.block * c.taps() >= panel_runs_.block * panels_.block) {
+      channels_ = Split::Even(c.in_channels, RoundUp(channels_.block / 2, 16), 16);
+    } else if (panel_runs_.block > 1 && panel_runs_.block * panels_.block > 32) {
+      panel_runs_ = Split::Even(panels_.count(), CeilDiv(panel_runs_.block, 2));
+    } else {
+      break;
+    }
+  }
+  const int64_t columns = panel_runs_.block * panels_.block;
   const int64_t pitch = channels_.block % 32 ? channels_.block : SpreadPitch(channels_.block);
-  patch_ = Patch(c, blocks_[0], pitch, false);
-  const int64_t tasks = c.groups * channels_.count() * panel_runs_.count();
-  parts_ = Split::Into(blocks_.count(),
-                       ReductionParts(blocks_.count(), tasks, workers_, c.pixels() / 768));
+  patch_ = Patch(c, blocks_[0], pitch, Patch::CanBeInPlace(c, problem.type) && c.in_channels <= 32);
+  // Pixels a multiple of 64 elements apart crowd into few sets of the cache, which matters if they
+  // are read many times.
+  const PixelBlock block = blocks_[0];
+  gradient_is_contiguous_ = c.output_channel_step == 1 && c.groups == 1 &&
+                            panel_runs_.count() == 1 &&
+                            (block.rows.size == 1 || block.columns.size == c.axes[2].output);
+  gradient_in_place_ = gradient_is_contiguous_ && sums_in_result_ &&
+                       (c.out_channels % 64 != 0 || c.taps() * channels_.block <= kRowsOfAllTiles);
+  gradient_pitch_ = gradient_in_place_ ? c.out_channels
+                    : columns % 32     ? columns
+                                       : SpreadPitch(columns);
+  parts_ =
+      Split::Into(blocks_.count(), ReductionParts(blocks_.count(), tasks(), workers_, most_parts));
 
   ScratchLayout local;
   patch_at_ = local.Add(patch_.elements(), bytes);
-  panels_at_ = local.Add(blocks_[0].pixels(), columns, bytes);
-  segments_at_ = local.Add(blocks_[0].pixels() + c_.taps() + 1, sizeof(int64_t));
+  gradient_at_ = local.Add(gradient_in_place_ ? 0 : blocks_[0].pixels(), gradient_pitch_, bytes);
+  segments_at_ = local.Add(blocks_[0].pixels() + c_.taps() * channels_.block, sizeof(int64_t));
   local_bytes_ = local.bytes();
   ScratchLayout scratch;
   sums_at_ = scratch.Add(parts_.count() - sums_in_result_, c.groups, c.taps(), c.in_channels,
                          sums_step_, bytes);
   locals_at_ = scratch.Add(workers_, local_bytes_);
-  needs_ = {Cost(), scratch.bytes()};
+  needs_ = {Cost() * Imbalance(tasks() * parts_.count(), workers_), scratch.bytes()};
 }
 
 double DirectFilterJob::Cost() const {
   const double vectors = 1. * sums_step_ / kernels_.lanes, rows = 1. * c_.taps() * c_.in_channels;
   const double copies = 3 * (vectors * channels_.count() +
                              CeilDiv(c_.in_channels, kernels_.lanes) * panel_runs_.count());
-  const double products = std::max<double>(rows, kTileRows) * std::max(vectors, 1.5) * 1.05;
-  return c_.groups * (c_.pixels() * (products + copies) + 6 * rows * vectors) *
-         CyclesPerVector(kernels_);
+  const double products = std::max(rows, 6.) * CyclesPerStep(kernels_, panels_) * 1.05;
+  const double per_vector = CyclesPerVector(kernels_);
+  return c_.groups *
+         (c_.pixels() * (products + copies * per_vector) + 6 * rows * vectors * per_vector);
 }
 
 char* DirectFilterJob::Sums(const Call& call, int64_t part, int64_t group) const {
@@ -73,68 +100,77 @@ void DirectFilterJob::RunTask(const Call& call, int64_t task, char* local) const
   const int64_t bytes = kernels_.element_bytes;
   char* const sums = Sums(call, part, group);
   int64_t* const segments = At<int64_t>(local, segments_at_);
-  int64_t* const taps = segments + blocks_[0].pixels();
-  for (int64_t tap = 0; tap <= c_.taps(); ++tap) taps[tap] = patch_.TapOffset(tap) * bytes;
-  // With all the channels in one block, a tile's rows may run on from one tap into the next.
-  const int64_t row_span = channels_.count() == 1 ? c_.taps() * channels.size : channels.size;
+  int64_t* const row_offsets = segments + blocks_[0].pixels();
+  for (int64_t tap = 0, row = 0; tap < c_.taps(); ++tap) {
+    const int64_t origin = patch_.TapOffset(tap);
+    for (int64_t i = 0; i < channels.size; ++i) row_offsets[row++] = (origin + i) * bytes;
+  }
+  // With all the channels in one block, the rows of the sums run on from one tap into the next.
+  const int64_t joined = channels_.count() == 1 ? c_.taps() : 1;
+  const Split pieces = Split::Even(joined * channels.size, 2 * kRowsOfAllTiles, kRowsOfAllTiles);
+  const int64_t first_column = run.begin * panels_.block;
+  const Range columns = {first_column, panels_[run.end() - 1].end() - first_column};
 
   Prefetcher ahead;
   for (int64_t b = parts_[part].begin; b < parts_[part].end(); ++b) {
     const PixelBlock block = blocks_[b];
-    const char* const patch = patch_.Fill(
-        call, block, {group * c_.in_channels + channels.begin, channels.size}, local + patch_at_);
-    const int64_t row_bytes = block.columns.size * panels_.block * bytes;
-    Tile tile{{},
-              segments,
-              block.planes.size * block.rows.size,
-              block.columns.size,
-              patch_.column_step()};
-    const auto panel = [&](int64_t i) {
-      return local + panels_at_ + i * tile.segment_count * row_bytes;
+    Product product{};
+    product.a = patch_.Fill(call, block, {group * c_.in_channels + channels.begin, channels.size},
+                            local + patch_at_);
+    product.segments = segments;
+    product.segment_count = block.planes.size * block.rows.size;
+    product.length = block.columns.size;
+    product.a_step = patch_.column_step();
+    product.b_step = gradient_pitch_;
+    product.sums_step = sums_step_;
+    product.accumulate = b > parts_[part].begin;
+    const auto start_of = [&](const PixelBlock& pixels) {
+      return static_cast<const char*>(call.output(
+          c_.OutputOffset(pixels.planes.begin, pixels.rows.begin, pixels.columns.begin)));
     };
-    for (int64_t s = 0; s < tile.segment_count; ++s) {
+    char* const copy = local + gradient_at_;
+    const char* const gradient = gradient_in_place_ ? start_of(block) : copy;
+    for (int64_t s = 0; s < product.segment_count; ++s) {
       const int64_t plane = s / block.rows.size, row = s % block.rows.size;
       segments[s] = patch_.RowOffset(block, plane, row);
+      if (gradient_in_place_) continue;
       const int64_t from =
-          c_.OutputOffset(block.planes.begin + plane, block.rows.begin + row, block.columns.begin);
-      for (int64_t i = 0; i < run.size; ++i) {
-        const Range columns = panels_[run.begin + i];
-        kernels_.gather(
-            {call.output(from + (group * c_.out_channels + columns.begin) * c_.output_channel_step),
-             call.problem().type, block.columns.size, c_.axes[2].output_step, columns.size,
-             c_.output_channel_step, panel(i) + s * row_bytes, panels_.block, panels_.block});
-      }
+          c_.OutputOffset(block.planes.begin + plane, block.rows.begin + row, block.columns.begin) +
+          (group * c_.out_channels + columns.begin) * c_.output_channel_step;
+      kernels_.gather({call.output(from), call.problem().type, block.columns.size,
+                       c_.axes[2].output_step, columns.size, c_.output_channel_step,
+                       copy + s * block.columns.size * gradient_pitch_ * bytes, gradient_pitch_,
+                       RoundUp(columns.size, kernels_.lanes)});
     }
-    tile.b_step = panels_.block;
-    tile.sums_step = sums_step_;
-    tile.accumulate = b > parts_[part].begin;
     ahead.Clear();
     if (b + 1 < parts_[part].end()) {
       ahead.AddInput(call, c_, blocks_[b + 1], channels);
-      ahead.AddOutput(
-          call, c_, blocks_[b + 1],
-          {run.begin * panels_.block, panels_[run.end() - 1].end() - run.begin * panels_.block});
+      if (gradient_is_contiguous_) {
+        const int64_t tiles =
+            run.size * c_.taps() * channels.size / TileRows(kernels_, panels_.block);
+        product.prefetch = start_of(blocks_[b + 1]);
+        product.prefetch_step = std::min<int64_t>(
+            CeilDiv(c_.out_channels * SizeOf(call.problem().type), std::max<int64_t>(tiles, 1)),
+            64);
+      } else {
+        ahead.AddOutput(call, c_, blocks_[b + 1], columns);
+      }
     }
-    ahead.Start(run.size * CeilDiv(c_.taps() * channels.size, kTileRows));
+    ahead.Start(run.size * c_.taps() / joined * pieces.count());
 
     for (int64_t i = 0; i < run.size; ++i) {
-      const Range columns = panels_[run.begin + i];
-      tile.b = panel(i);
-      const char* tap_origin = patch;
-      for (int64_t tap = 0, channel = 0, done = 0; tap < c_.taps();) {
-        const int64_t rows = std::min<int64_t>(kTileRows, row_span - done);
-        tile.sums = sums + ((tap * c_.in_channels + channels.begin + channel) * sums_step_ +
-                            columns.begin) *
-                               bytes;
-        for (int r = 0; r < rows; ++r) {
-          tile.a[r] = tap_origin + channel * bytes;
-          if (++channel < channels.size) continue;
-          channel = 0;
-          tap_origin = patch + taps[++tap];
+      const Range own = panels_[run.begin + i];
+      product.b = gradient + i * panels_.block * bytes;
+      for (int64_t tap = 0; tap < c_.taps(); tap += joined) {
+        for (int64_t row = 0; row < pieces.total; row += pieces.block) {
+          product.row_offsets = row_offsets + tap * channels.size + row;
+          product.sums =
+              sums +
+              ((tap * c_.in_channels + channels.begin + row) * sums_step_ + own.begin) * bytes;
+          ahead.Step();
+          Multiply(kernels_, product, std::min(pieces.block, pieces.total - row), own.size,
+                   panels_.block);
         }
-        ahead.Step();
-        TileFor(kernels_, rows, columns.size)(tile);
-        done = done + rows == row_span ? 0 : done + rows;
       }
     }
   }
@@ -147,8 +183,9 @@ void DirectFilterJob::AddParts(const Call& call) const {
                    : type == DType::kF64 ? AddRow<double>
                                          : AddRow<float>;
   const Split rows{c_.taps() * c_.in_channels,
-                   CeilDiv(256 << 10, row_bytes * parts_.count() * c_.groups)};
-  call.ParallelFor(rows.count(), workers_, [&](int64_t task, int) {
+                   CeilDiv(32 << 10, row_bytes * parts_.count() * c_.groups)};
+  const int workers = std::clamp<int64_t>(rows.count() / 4, 1, workers_);
+  call.ParallelFor(rows.count(), workers, [&](int64_t task, int) {
     for (int64_t group = 0; group < c_.groups; ++group) {
       for (int64_t row = rows[task].begin; row < rows[task].end(); ++row) {
         char* const total = Sums(call, 0, group) + row * row_bytes;

@@ -13,9 +13,10 @@ namespace convxla::cpu {
 // gives too few tasks, the pixels are divided into parts too, and the parts' sums added in order.
 class DirectFilterJob {
  public:
-  DirectFilterJob(const Problem& problem, const Correlation& c, const Resources& resources);
+  DirectFilterJob(const Problem& problem, const Correlation& c, const Resources& resources,
+                  bool second_tile);
 
-  static constexpr bool kPreparesFilter = false;
+  static constexpr bool kPreparesFilter = false, kIsTasks = false;
   const JobNeeds& needs() const { return needs_; }
   bool Run(const Call& call, const char* prepared) const;
 
@@ -32,12 +33,14 @@ class DirectFilterJob {
   Split channels_, panels_, panel_runs_, parts_;
   PixelBlocks blocks_;
   Patch patch_;
-  int64_t sums_step_;
+  int64_t sums_step_, gradient_pitch_;
+  // Whether a block's part of the output's gradient is one stretch of memory, and is read there.
+  bool gradient_is_contiguous_, gradient_in_place_;
   bool sums_in_result_;  // The first part's.
 
   JobNeeds needs_;
   int64_t sums_at_, locals_at_, local_bytes_;
-  int64_t patch_at_, panels_at_, segments_at_;  // In a worker's part.
+  int64_t patch_at_, gradient_at_, segments_at_;  // In a worker's part.
 };
 
 }  // namespace convxla::cpu

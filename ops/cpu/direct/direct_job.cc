@@ -1,9 +1,10 @@
 #include "ops/cpu/direct/direct_job.h"
 
 #include <cstring>
+#include <utility>
 
 #include "ops/cpu/instruction_set.h"
-#include "ops/cpu/prefetcher.h"
+#include "ops/cpu/product.h"
 
 namespace convxla::cpu {
 namespace {
@@ -16,60 +17,101 @@ constexpr int64_t kMaxSharedFilterBytes = 64 << 20;
 // Tasks for each worker, so that one that falls behind holds nobody up for long.
 constexpr int kTasksPerWorker = 6;
 
+// A smaller result is likely to be in some cache, and requesting it ahead only takes time.
+constexpr int64_t kCachedResultBytes = 4 << 20;
+// A loop over fewer elements than this costs more than looking each of them up.
+constexpr int64_t kShortestSegment = 8;
+constexpr int64_t kLongSweep = 512;  // Steps of a sum, over all of a task's panels.
+// Short sums go to the kernels for so many rows at a time, to spread the cost of a call.
+constexpr int64_t kMostRowsAtOnce = 2 * kRowsOfAllTiles;
+
 }  // namespace
 
-DirectJob::DirectJob(const Problem& problem, const Correlation& c, const Resources& resources)
+DirectJob::DirectJob(const Problem& problem, const Correlation& c, const Resources& resources,
+                     bool second_tile)
     : c_(c),
       kernels_(ProductKernelsFor(problem.type)),
       workers_(resources.threads),
       narrow_(ComputesInFloat32(problem.type) && c.out_channels <= kMaxDotColumns &&
               c.out_channels < kernels_.lanes &&
               c.in_channels * c.axes[2].taps > kernels_.lanes / 2) {
-  const int workers = workers_;
-  const int64_t bytes = kernels_.element_bytes, budget = CacheBytes() / 3;
-  panels_ = narrow_ ? Split{c.out_channels, kMaxDotColumns} : Panels(c.out_channels, kernels_);
+  const int64_t bytes = kernels_.element_bytes;
+  panels_ = narrow_ ? Split{c.out_channels, kMaxDotColumns}
+                    : Panels(c.out_channels, kernels_, second_tile);
+  if (!narrow_) {
+    const int64_t most_blocks = c.groups * CeilDiv(c.pixels(), kRowsOfAllTiles);
+    panels_ = AtLeast(workers_ / most_blocks, panels_, kernels_);
+  }
   // Wide enough panels are assumed, so that a narrow one does not make the patch deep.
-  const int64_t depth = budget / (bytes * std::max<int64_t>(panels_.block, 64)) / c.taps();
+  const int64_t depth =
+      CacheBytes() / 3 / (bytes * std::max<int64_t>(panels_.block, 64)) / c.taps();
   channels_ =
       Split::Even(c.in_channels, std::max<int64_t>(depth, 16) * kernels_.channels_per_element, 16);
   channels_.block = std::min(channels_.block, c.in_channels);
-  panel_bytes_ = RoundUp((c.taps() * Elements(channels_.block) + 1) * panels_.block * bytes, 64);
+  const int64_t extra_rows = kernels_.pack ? 1 : 0;
+  panel_bytes_ =
+      RoundUp((c.taps() * Elements(channels_.block) + extra_rows) * panels_.block * bytes, 64);
+  ChooseTasks(problem, resources);
 
-  const double filter_bytes = 1. * c.groups * channels_.count() * panels_.count() * panel_bytes_;
-  const bool few_pixels = c.pixels() <= kFewPixels && c.groups * panels_.count() >= workers &&
-                          filter_bytes > budget / 2;
-  shared_filter_ = resources.kept_filter || (!few_pixels && filter_bytes <= kMaxSharedFilterBytes);
-  const int64_t wanted_tasks = workers > 1 ? CeilDiv(workers * kTasksPerWorker, c.groups) : 1;
-  int64_t run = std::max<int64_t>(budget / panel_bytes_, 1), pixels = kFewPixels;
-  if (few_pixels) {
-    run = std::min(run, CeilDiv(panels_.count(), wanted_tasks));
-  } else {
-    const int64_t runs = CeilDiv(panels_.count(), run);
-    pixels =
-        std::clamp<int64_t>(c.pixels() / CeilDiv(wanted_tasks, runs), 4 * kTileRows, kBlockPixels);
-  }
-  panel_runs_ = Split::Even(panels_.count(), run);
-  const bool in_place = Patch::CanBeInPlace(c, problem.type) &&
-                        (c.taps() == 1 || (c.groups == 1 && channels_.count() == 1));
-  for (;; pixels /= 2) {
-    blocks_ = PixelBlocks(c, pixels);
-    patch_ = Patch(c, blocks_[0], Elements(channels_.block), in_place);
-    if (patch_.elements() * bytes <= CacheBytes() / 2 || pixels <= 8 * kTileRows) break;
-  }
-
-  const int64_t block_pixels = RoundUp(blocks_[0].pixels(), kTileRows);
-  sums_step_ = panels_.block;
+  table_entries_ = RoundUp(blocks_[0].pixels(), kDotRows);
+  const int64_t run_columns = panel_runs_.block * panels_.block;
+  sums_step_ = narrow_ ? kMaxDotColumns : SpreadPitch(run_columns);
+  const int64_t streamed_bytes = problem.result().bytes() * (problem.epilogue.side_input ? 2 : 1);
+  result_lead_ = streamed_bytes > kCachedResultBytes
+                     ? 2 * TileRows(kernels_, panels_.block) * c.axes[2].output_step
+                     : 0;
   ScratchLayout local;
   patch_at_ = local.Add(patch_.elements(), bytes);
-  sums_at_ = local.Add(channels_.count() > 1 ? block_pixels * panel_runs_.block : kTileRows,
+  sums_at_ = local.Add(channels_.count() > 1 ? table_entries_ : kMostRowsAtOnce + kMaxTileRows,
                        sums_step_, bytes);
   panels_at_ = local.Add(shared_filter_ ? 0 : panel_runs_.block, panel_bytes_);
-  tables_at_ = local.Add(2 * block_pixels + c.taps(), sizeof(int64_t));
+  tables_at_ = local.Add(2 * table_entries_ + c.taps() * kShortestSegment, sizeof(int64_t));
   local_bytes_ = local.bytes();
+
   const double packing = 6. * c.groups * c.taps() * Elements(c.in_channels) *
                          CeilDiv(c.out_channels, kernels_.lanes) * CyclesPerVector(kernels_);
-  needs_ = {Cost() + (shared_filter_ ? 0 : packing), ScratchLayout::Of(workers, local_bytes_),
-            ScratchLayout::Of(shared_filter_ ? filter_bytes : 0), shared_filter_ ? packing : 0};
+  needs_ = {Cost(), ScratchLayout::Of(workers_, local_bytes_)};
+  if (shared_filter_) {
+    needs_.prepared_bytes =
+        ScratchLayout::Of(c.groups, channels_.count(), panels_.count(), panel_bytes_);
+    needs_.prepare_cost = packing;
+  } else {
+    needs_.cost += packing * blocks_.count();
+  }
+}
+
+void DirectJob::ChooseTasks(const Problem& problem, const Resources& resources) {
+  const int64_t bytes = kernels_.element_bytes, budget = CacheBytes() / 3;
+  const double filter_bytes = 1. * c_.groups * channels_.count() * panels_.count() * panel_bytes_;
+  const bool few_pixels = c_.pixels() <= kFewPixels && c_.groups * panels_.count() >= workers_ &&
+                          filter_bytes > budget / 2;
+  shared_filter_ = resources.kept_filter || (!few_pixels && filter_bytes <= kMaxSharedFilterBytes);
+
+  // Cutting the pixels has the filter read more often, and cutting the panels the input. The filter
+  // is the likelier to come from memory, and a task that packs it had better not share it.
+  const int64_t wanted_tasks = workers_ > 1 ? CeilDiv(workers_ * kTasksPerWorker, c_.groups) : 1;
+  int64_t run = std::clamp<int64_t>(budget / panel_bytes_, 1, panels_.count());
+  int64_t pixels = std::min(c_.pixels(), few_pixels ? kFewPixels : kBlockPixels);
+  const int64_t least_pixels = std::min<int64_t>(pixels, kRowsOfAllTiles);
+  while (CeilDiv(c_.pixels(), pixels) * CeilDiv(panels_.count(), run) < wanted_tasks) {
+    const bool cut_panels =
+        few_pixels || pixels < 2 * least_pixels || run * panels_.block > pixels / 2;
+    if (run > 1 && cut_panels) {
+      run = CeilDiv(run, 2);
+    } else if (pixels >= 2 * least_pixels && (shared_filter_ || panels_.count() < 2 * workers_)) {
+      pixels = CeilDiv(pixels, 2);
+    } else {
+      break;
+    }
+  }
+  panel_runs_ = Split::Even(panels_.count(), run);
+  const bool in_place = Patch::CanBeInPlace(c_, problem.type) &&
+                        (c_.taps() == 1 || (c_.groups == 1 && channels_.count() == 1));
+  for (;; pixels /= 2) {
+    blocks_ = PixelBlocks(c_, pixels);
+    patch_ = Patch(c_, blocks_[0], Elements(channels_.block), in_place);
+    if (patch_.elements() * bytes <= CacheBytes() / 2 || pixels <= 2 * kRowsOfAllTiles) break;
+  }
 }
 
 std::string DirectJob::layout() const {
@@ -77,15 +119,19 @@ std::string DirectJob::layout() const {
 }
 
 double DirectJob::Cost() const {
-  const double pixels = 1. * c_.pixels() * c_.groups, lanes = kernels_.lanes;
+  const double lanes = kernels_.lanes, per_vector = CyclesPerVector(kernels_);
   const double depth = 1. * c_.taps() * Elements(c_.in_channels);
   const double vectors = CeilDiv(c_.out_channels, kernels_.lanes);
   const double products =
-      narrow_ ? (depth / lanes + c_.taps() / c_.axes[2].taps) * (c_.out_channels + 1) + 20
-              : depth * std::max(vectors, 1.5) + 4 * vectors;
+      narrow_ ? ((depth / lanes + c_.taps() / c_.axes[2].taps) * (c_.out_channels + 1) + 20) *
+                    per_vector
+              : depth * CyclesPerStep(kernels_, panels_) + 4 * vectors * per_vector;
   const double copies =
       3. * c_.axes[1].stride * c_.axes[2].stride * CeilDiv(c_.in_channels, kernels_.lanes);
-  return pixels * (products + copies) * CyclesPerVector(kernels_);
+  const double cycles = 1. * c_.pixels() * c_.groups * (products + copies * per_vector);
+  const double filter_bytes = c_.groups * depth * vectors * lanes * kernels_.element_bytes;
+  return WithFilterFromMemory(cycles, filter_bytes > CacheBytes() ? filter_bytes : 0) *
+         Imbalance(tasks(), workers_);
 }
 
 void DirectJob::PackPanel(const Call& call, int64_t group, Range channels, Range columns,
@@ -117,118 +163,152 @@ void DirectJob::PackPanel(const Call& call, int64_t group, Range channels, Range
   }
 }
 
-int64_t DirectJob::PanelOffset(int64_t group, int64_t channel_block, int64_t panel) const {
-  const int64_t index = (group * channels_.count() + channel_block) * panels_.count() + panel;
-  return index * panel_bytes_;
+int64_t DirectJob::PanelOffset(int64_t group, int64_t panel, int64_t channel_block) const {
+  return ((group * channels_.count() + channel_block) * panels_.count() + panel) * panel_bytes_;
 }
 
-void DirectJob::RunTask(const Call& call, const char* prepared, int64_t task, char* local) const {
-  const PixelBlock block = blocks_[task % blocks_.count()];
-  const Range run = panel_runs_[task / blocks_.count() % panel_runs_.count()];
-  const int64_t group = task / blocks_.count() / panel_runs_.count();
-  const int64_t pixels = block.pixels(), bytes = kernels_.element_bytes;
-
-  int64_t* const sources = At<int64_t>(local, tables_at_);
-  int64_t* const targets = sources + pixels;
-  int64_t* const segments = targets + pixels;
-  for (int64_t plane = 0, pixel = 0; plane < block.planes.size; ++plane) {
+void DirectJob::FillTables(const PixelBlock& block, int64_t* sources, int64_t* targets) const {
+  const int64_t bytes = kernels_.element_bytes;
+  const int64_t source_step = patch_.column_step() * bytes, target_step = c_.axes[2].output_step;
+  int64_t* const end = sources + RoundUp(block.pixels(), kDotRows);
+  for (int64_t plane = 0; plane < block.planes.size; ++plane) {
     for (int64_t row = 0; row < block.rows.size; ++row) {
-      const int64_t source = patch_.RowOffset(block, plane, row);
-      const int64_t target =
+      int64_t source = patch_.RowOffset(block, plane, row) * bytes;
+      int64_t target =
           c_.OutputOffset(block.planes.begin + plane, block.rows.begin + row, block.columns.begin);
-      for (int64_t x = 0; x < block.columns.size; ++x, ++pixel) {
-        sources[pixel] = (source + x * patch_.column_step()) * bytes;
-        targets[pixel] = target + x * c_.axes[2].output_step;
+      for (int64_t x = block.columns.size; x > 0; --x) {
+        *sources++ = std::exchange(source, source + source_step);
+        *targets++ = std::exchange(target, target + target_step);
       }
     }
   }
+  // The last tile of dot products is a whole one too.
+  std::fill(sources, end, sources[-1]);
+}
+
+void DirectJob::DescribeSum(int64_t depth, int64_t* segments, Product& product) const {
+  // Where a row of taps lies contiguous in the patch it is one segment.
+  const int64_t joined = patch_.width_tap_step() == depth ? c_.axes[2].taps : 1;
+  const int64_t run = depth * joined;
+  product.length = run < kShortestSegment && joined < c_.taps() && !narrow_ ? 1 : run;
+  product.segment_count = c_.taps() * depth / product.length;
+  product.segments = segments;
+  for (int64_t tap = 0; tap < c_.taps(); tap += joined) {
+    const int64_t start = patch_.TapOffset(tap);
+    for (int64_t i = 0; i < run; i += product.length) *segments++ = start + i;
+  }
+}
+
+void DirectJob::Sweep(const Call& call, Product product, int64_t pixels, Range columns, bool last,
+                      Prefetcher& ahead) const {
+  const int64_t bytes = kernels_.element_bytes, steps = product.segment_count * product.length;
+  const int64_t* const sources = product.row_offsets;
+  const int64_t* const targets = product.to.offsets;
+  char* const sums = product.sums;
+  const bool kernel_stores = last && !narrow_ && call.has_vector_stage();
+  product.to.stage = kernel_stores ? &call.stage() : nullptr;
+  const int64_t tile_rows = narrow_ ? kDotRows : TileRows(kernels_, panels_.block);
+  const int64_t panels = CeilDiv(columns.size, panels_.block);
+
+  // A few pixels stay in the first-level cache while the panels pass, so the result is written in
+  // the order of memory. Long sums go a tile at a time, which spreads the requests of `ahead`.
+  const bool long_sums = steps * panels > kLongSweep && columns.size % panels_.block == 0;
+  const int64_t at_once = narrow_ || !long_sums
+                              ? (columns.size % panels_.block ? kRowsOfAllTiles : kMostRowsAtOnce)
+                              : tile_rows;
+  ahead.Start(CeilDiv(pixels, at_once));
+  // Read in place, the input of the tile after next is fetched by the tiles of this one.
+  const bool fetches_input = !product.prefetch && patch_.in_place();
+  const int64_t tile_bytes = tile_rows * patch_.column_step() * bytes;
+  product.prefetch_step =
+      std::min<int64_t>(fetches_input ? CeilDiv(tile_bytes, steps * panels)
+                                      : CeilDiv(panels_.block * bytes, CeilDiv(pixels, tile_rows)),
+                        64);
+  product.result_lead = result_lead_;
+  product.to.channel = columns.begin;
+  for (int64_t pixel = 0, rows; pixel < pixels; pixel += rows) {
+    rows = pixels - pixel < at_once + (narrow_ ? 0 : tile_rows) ? pixels - pixel : at_once;
+    product.row_offsets = sources + pixel;
+    product.to.offsets = targets + pixel;
+    if (channels_.count() > 1) product.sums = sums + pixel * sums_step_ * bytes;
+    if (fetches_input) product.prefetch = product.a + sources[pixel] + 2 * tile_bytes;
+    ahead.Step();
+    if (narrow_) {
+      product.tiles = CeilDiv(rows, kDotRows);
+      ActiveKernels().dot[c_.out_channels - 1](product);
+    } else {
+      Multiply(kernels_, product, rows, columns.size, panels_.block);
+    }
+    if (last && !kernel_stores)
+      call.Store(product.sums, sums_step_, rows, targets + pixel, columns);
+  }
+}
+
+void DirectJob::RunTask(const Call& call, const char* prepared, int64_t task, int worker) const {
+  char* const local = At(call.scratch(), worker * local_bytes_);
+  const int64_t blocks = blocks_.count(), block_index = task % blocks;
+  const int64_t group = task / blocks / panel_runs_.count();
+  const PixelBlock block = blocks_[block_index];
+  const Range run = panel_runs_[task / blocks % panel_runs_.count()];
+  const int64_t first_column = run.begin * panels_.block;
+  const Range columns = {group * c_.out_channels + first_column,
+                         panels_[run.end() - 1].end() - first_column};
+  int64_t* const sources = At<int64_t>(local, tables_at_);
+  int64_t* const targets = sources + table_entries_;
+  FillTables(block, sources, targets);
 
   Prefetcher ahead;
   for (int64_t channel_block = 0; channel_block < channels_.count(); ++channel_block) {
     const Range channels = channels_[channel_block];
-    const bool last = channel_block + 1 == channels_.count();
-    const char* const patch = patch_.Fill(
-        call, block, {group * c_.in_channels + channels.begin, channels.size}, local + patch_at_);
-    const char* const filter = shared_filter_
-                                   ? prepared + PanelOffset(group, channel_block, run.begin)
-                                   : local + panels_at_;
-    for (int64_t i = 0; !shared_filter_ && i < run.size; ++i) {
-      PackPanel(call, group, channels, panels_[run.begin + i],
-                local + panels_at_ + i * panel_bytes_);
-    }
-
-    // Where a row of taps lies contiguous in the patch it is one segment.
     const int64_t depth = Elements(channels.size);
-    const int64_t joined = patch_.width_tap_step() == depth ? c_.axes[2].taps : 1;
-    Tile tile{{}, segments, c_.taps() / joined, depth * joined, 1};
-    for (int64_t s = 0; s < tile.segment_count; ++s) segments[s] = patch_.TapOffset(s * joined);
-    tile.b_step = narrow_ ? c_.taps() * depth : panels_.block;
-    tile.sums_step = sums_step_;
-    tile.accumulate = channel_block > 0;
+    Product product{};
+    product.a = patch_.Fill(call, block, {group * c_.in_channels + channels.begin, channels.size},
+                            local + patch_at_);
+    product.row_offsets = sources;
+    DescribeSum(depth, targets + table_entries_, product);
+    char* const own_panels = local + panels_at_;
+    for (int64_t i = 0; !prepared && i < run.size; ++i)
+      PackPanel(call, group, channels, panels_[run.begin + i], own_panels + i * panel_bytes_);
+    product.b = prepared ? prepared + PanelOffset(group, run.begin, channel_block) : own_panels;
+    product.b_step = narrow_ ? c_.taps() * depth : panels_.block;
+    product.panel_bytes = panel_bytes_;
+    product.sums = local + sums_at_;
+    product.sums_step = sums_step_;
+    product.accumulate = channel_block > 0;
+    product.to.offsets = targets;
 
+    // What comes next, in this task or in the one after it.
+    const bool last = channel_block + 1 == channels_.count();
+    const int64_t next_channels = last ? 0 : channel_block + 1;
+    const int64_t next_block = last ? (block_index + 1) % blocks : block_index;
+    const int64_t next_panel = last && next_block == 0 ? run.end() : run.begin;
+    const bool new_panels =
+        next_panel < panels_.count() && (next_panel != run.begin || channels_.count() > 1);
     ahead.Clear();
-    if (!shared_filter_ && (!last || run.end() < panels_.count())) {
-      const int64_t first = (last ? run.end() : run.begin) * panels_.block;
-      ahead.AddFilter(call, c_, group, channels_[last ? 0 : channel_block + 1],
+    if (new_panels && !prepared) {
+      const int64_t first = next_panel * panels_.block;
+      ahead.AddFilter(call, c_, group, channels_[next_channels],
                       {first, std::min(run.size * panels_.block, c_.out_channels - first)});
-    } else if (last && !patch_.in_place() && task % blocks_.count() + 1 < blocks_.count()) {
-      ahead.AddInput(call, c_, blocks_[task % blocks_.count() + 1], channels_[0]);
+    } else if (!patch_.in_place() && blocks > 1) {
+      ahead.AddInput(call, c_, blocks_[next_block], channels_[next_channels]);
     }
-    ahead.Start(CeilDiv(pixels, kTileRows) * run.size);
-    // Read in place, the input of the tile after next is fetched by the tiles of this one.
-    const int64_t tile_bytes = kTileRows * patch_.column_step() * bytes;
-    const int64_t steps = tile.segment_count * tile.length;
-    tile.prefetch_step = std::min<int64_t>(CeilDiv(tile_bytes, steps * run.size), 64);
-
-    const int64_t fetched_bytes = tile_bytes / run.size;
-
-    // A tile may be only a hundred cycles long, so the loops below are kept lean.
-    const bool kernel_stores = last && !narrow_ && call.has_vector_stage();
-    const int64_t sums_bytes = channels_.count() > 1 ? kTileRows * sums_step_ * bytes : 0;
-    const TileKernel dot = narrow_ ? ActiveKernels().dot[c_.out_channels - 1] : nullptr;
-    Destination to = {&call.stage()};
-    tile.destination = kernel_stores ? &to : nullptr;
-    char* sums = local + sums_at_;
-    for (int64_t pixel = 0; pixel < pixels; pixel += kTileRows) {
-      const int64_t rows = std::min<int64_t>(kTileRows, pixels - pixel);
-      for (int r = 0; r < kTileRows; ++r)
-        tile.a[r] = patch + sources[std::min(pixel + r, pixels - 1)];
-      to.offsets = targets + pixel;
-      for (int64_t i = 0; i < run.size; ++i, sums += sums_bytes) {
-        const Range columns = panels_[run.begin + i];
-        to.channel = group * c_.out_channels + columns.begin;
-        to.channels = columns.size;
-        tile.b = filter + i * panel_bytes_;
-        tile.sums = sums;
-        if (patch_.in_place())
-          tile.prefetch = patch + sources[pixel] + 2 * tile_bytes + i * fetched_bytes;
-        ahead.Step();
-        (dot ? dot : TileFor(kernels_, rows, columns.size))(tile);
-        if (last && !kernel_stores)
-          call.Store(sums, sums_step_, rows, to.offsets, {to.channel, to.channels});
-      }
-    }
+    if (new_panels && prepared && (blocks <= 2 || !patch_.in_place()))
+      product.prefetch = prepared + PanelOffset(group, next_panel, next_channels);
+    Sweep(call, product, block.pixels(), columns, last, ahead);
   }
 }
 
 void DirectJob::Prepare(const Call& call, char* prepared) const {
   const int64_t count = c_.groups * channels_.count() * panels_.count();
-  const int workers = count * panel_bytes_ > (256 << 10) ? workers_ : 1;
+  constexpr int64_t kBytesPerWorker = 32 << 10;
+  const int workers = std::clamp<int64_t>(needs_.prepared_bytes / kBytesPerWorker, 1, workers_);
   call.ParallelFor(count, workers, [&](int64_t task, int) {
     const int64_t panel = task % panels_.count(),
                   block = task / panels_.count() % channels_.count();
     const int64_t group = task / panels_.count() / channels_.count();
     PackPanel(call, group, channels_[block], panels_[panel],
-              prepared + PanelOffset(group, block, panel));
+              prepared + PanelOffset(group, panel, block));
   });
-}
-
-bool DirectJob::Run(const Call& call, const char* prepared) const {
-  call.ParallelFor(c_.groups * panel_runs_.count() * blocks_.count(), workers_,
-                   [&](int64_t task, int worker) {
-                     RunTask(call, prepared, task, At(call.scratch(), worker * local_bytes_));
-                   });
-  return true;
 }
 
 }  // namespace convxla::cpu

@@ -3,6 +3,7 @@
 
 #include "ops/cpu/direct/patch.h"
 #include "ops/cpu/jobs.h"
+#include "ops/cpu/prefetcher.h"
 
 namespace convxla::cpu {
 
@@ -10,26 +11,32 @@ namespace convxla::cpu {
 // channels.
 //
 // A task is a block of pixels and a run of filter panels. For each block of input channels it
-// copies the patch and sweeps register tiles over it, with the panels streaming from the
-// second-level cache.
+// copies the patch, unless that can be read in place, and sweeps register tiles over it.
 class DirectJob {
  public:
-  DirectJob(const Problem& problem, const Correlation& c, const Resources& resources);
+  DirectJob(const Problem& problem, const Correlation& c, const Resources& resources,
+            bool second_tile);
 
-  static constexpr bool kPreparesFilter = true;
+  static constexpr bool kPreparesFilter = true, kIsTasks = true;
   const JobNeeds& needs() const { return needs_; }
   std::string layout() const;
   void Prepare(const Call& call, char* prepared) const;
-  bool Run(const Call& call, const char* prepared) const;
+  int64_t tasks() const { return c_.groups * panel_runs_.count() * blocks_.count(); }
+  void RunTask(const Call& call, const char* prepared, int64_t task, int worker) const;
 
  private:
-  double Cost() const;
   int64_t Elements(int64_t channels) const {
     return CeilDiv(channels, kernels_.channels_per_element);
   }
+  void ChooseTasks(const Problem& problem, const Resources& resources);
+  double Cost() const;
   void PackPanel(const Call& call, int64_t group, Range channels, Range columns, char* to) const;
-  int64_t PanelOffset(int64_t group, int64_t channel_block, int64_t panel) const;
-  void RunTask(const Call& call, const char* prepared, int64_t task, char* local) const;
+  int64_t PanelOffset(int64_t group, int64_t panel, int64_t channel_block) const;
+  void FillTables(const PixelBlock& block, int64_t* sources, int64_t* targets) const;
+  void DescribeSum(int64_t depth, int64_t* segments, Product& product) const;
+  // One block of channels of a task. Unless product.prefetch is given, it fetches its own input.
+  void Sweep(const Call& call, Product product, int64_t pixels, Range columns, bool last,
+             Prefetcher& ahead) const;
 
   const Correlation& c_;
   const ProductKernels& kernels_;
@@ -39,10 +46,10 @@ class DirectJob {
   PixelBlocks blocks_;
   Patch patch_;
   int64_t panel_bytes_;
-  // Whether the filter is packed once for all tasks. When few blocks of pixels use it, each task
-  // packs its own part instead, which then never leaves the cache.
+  // Whether the filter is packed once for all tasks. When few blocks of pixels use it and it is not
+  // kept, each task packs its own part instead, which then never leaves the cache.
   bool shared_filter_;
-  int64_t sums_step_;
+  int64_t sums_step_, table_entries_, result_lead_;
 
   JobNeeds needs_;
   int64_t local_bytes_;

@@ -8,7 +8,9 @@ PixelBlocks::PixelBlocks(const Correlation& c, int64_t max_pixels) {
   const int64_t height = c.axes[1].output, width = c.axes[2].output;
   // A few rows of a wide image share more input than one long row does.
   const int64_t least_rows = std::min({height, c.axes[1].taps, int64_t{4}});
-  columns_ = Split::Even(width, std::max<int64_t>(max_pixels / least_rows, kTileRows), kTileRows);
+  columns_ =
+      Split::Even(width, max_pixels / least_rows,
+                  max_pixels / least_rows >= 2 * kRowsOfAllTiles ? kRowsOfAllTiles : kDotRows);
   columns_.block = std::min(columns_.block, width);
   rows_ = Split::Even(height, max_pixels / columns_.block);
   planes_ = Split::Even(c.planes(), max_pixels / (height * width));

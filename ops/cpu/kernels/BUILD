@@ -31,6 +31,12 @@ config_setting(
 )
 
 config_setting(
+    name = "portable_only",
+    define_values = {"kernels": "portable"},
+    values = {"cpu": "k8"},
+)
+
+config_setting(
     name = "aarch64",
     values = {"cpu": "aarch64"},
 )
@@ -38,6 +44,7 @@ config_setting(
 cc_library(
     name = "kernels",
     deps = [":interface", ":portable"] + select({
+        ":portable_only": [],
         ":x86_64": [":avx2", ":avx512", ":avx512_vnni"],
         ":aarch64": [":neon_dot"],
         "//conditions:default": [],

@@ -55,6 +55,7 @@ HWY_INLINE void Slide(Window window, Pair pair) {
 
 template <class T, Grouping kGrouping, int kTaps, int kStride>
 struct Forward {
+  static constexpr bool kMayRepeat = true;
   static constexpr int kBytes = sizeof(T), kInputs = kStride * kStride;  // For each output.
 
   template <int kOutputs, bool kPartial>
@@ -82,6 +83,7 @@ struct Forward {
 
 template <class T, Grouping kGrouping, int kTaps, int kStride>
 struct FilterGradient {
+  static constexpr bool kMayRepeat = false;
   static constexpr int kBytes = sizeof(T), kInputs = kStride * kStride;  // For each output.
 
   template <int kOutputs, bool kPartial>
@@ -156,8 +158,16 @@ void RunRow(const DepthwiseRow& row) {
   for (int64_t group = 0, lane = 0; group < row.vector_groups; ++group) {
     for (int64_t k = 0; k < row.group_out; ++k) group_starts[lane++] = group * row.group_in;
   }
+  // Short blocks wait for their own sums, so where it does no harm the last block moves back, and
+  // computes some outputs again.
   int64_t done = RunBlocks<Direction, 8>(row, 0, group_starts);
-  if (row.outputs - done >= 3) done = RunBlocks<Direction, 3>(row, done, group_starts);
+  const auto last_block = [&](int size, int least) {
+    const bool moves = Direction::kMayRepeat && row.outputs >= size && row.outputs - done >= least;
+    return moves ? HWY_MIN(done, row.outputs - size) : done;
+  };
+  if (done < row.outputs) done = RunBlocks<Direction, 8>(row, last_block(8, 5), group_starts);
+  if (done < row.outputs) done = RunBlocks<Direction, 4>(row, done, group_starts);
+  if (done < row.outputs) done = RunBlocks<Direction, 4>(row, last_block(4, 2), group_starts);
   if (done < row.outputs) RunBlocks<Direction, 1>(row, done, group_starts);
 }
 
@@ -178,6 +188,8 @@ DepthwiseKernels Find(int taps, int stride) {
     if (taps == 7 && stride == 1) return kKernels<T, kGrouping, 7, 1>;
   }
   if constexpr (kGrouping == Grouping::kDepthwise && kIsFloat<T>) {
+    // A phase of the input gradient of 3 or 5 taps at stride 2.
+    if (taps == 2 && stride == 1) return kKernels<T, kGrouping, 2, 1>;
     if (taps == 5 && stride == 2) return kKernels<T, kGrouping, 5, 2>;
   }
   return {};

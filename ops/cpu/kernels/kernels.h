@@ -12,8 +12,11 @@
 
 namespace convxla::cpu {
 
-// Six rows by two vectors fill 16 registers, and six by four fill 32, with room for the operands.
-constexpr int kTileRows = 6;
+// Each row of a register tile takes a general register for its address, which bounds them.
+constexpr int kMaxTileRows = 8;
+// Every tile's rows divide this.
+constexpr int kRowsOfAllTiles = 24;
+constexpr int kDotRows = 6;
 constexpr int kMaxTileVectors = 4;
 constexpr int kMaxLanes = 16;
 constexpr int kMaxDotColumns = 4;
@@ -48,27 +51,34 @@ struct Destination {
   int64_t channels;
 };
 
-// One register tile of a matrix product:
+// A block of a matrix product, computed one register tile after another:
 //   sums[r][c] (+)= a[r][segments[s] + i * a_step] * b[(s * length + i) * b_step + c]
-// summed over s < segment_count and i < length. With a destination, the result goes there and
-// what `sums` holds afterwards is unspecified.
-struct Tile {
-  const void* a[kTileRows];
+// summed over s < segment_count and i < length, where row r of a is row_offsets[r] bytes from `a`.
+// For each of `tiles` groups of rows it runs through `panels` groups of columns, whose b are
+// panel_bytes apart. If `to` has a stage, the result goes there and not to `sums`; to.channels is
+// then the width of one panel.
+struct Product {
+  const char* a;
+  const int64_t* row_offsets;
   const int64_t* segments;
   int64_t segment_count;
   int64_t length;
-  int64_t a_step;
-  const void* b;
+  int64_t a_step = 1;
+  const char* b;
   int64_t b_step;
-  void* sums;
+  int64_t panel_bytes;
+  char* sums;
   int64_t sums_step;
   bool accumulate;
-  const Destination* destination;
-  // Memory that a later tile will read: so many bytes of it are requested for each step of i.
-  const void* prefetch;
-  int64_t prefetch_step = 64;
+  Destination to;
+  // How many elements further on the result and the side input are requested for a later tile.
+  int64_t result_lead;
+  // Memory that will be read later: so many bytes of it are requested for each step of i.
+  const char* prefetch;
+  int64_t prefetch_step;
+  int64_t tiles, panels;
 };
-using TileKernel = void (*)(const Tile& tile);
+using ProductKernel = void (*)(const Product& product);
 
 // to[r * pitch + c] = from[r * row_stride + c * column_stride], converted to the type that is
 // computed in. Columns from `columns` to `padded_columns` are set to zero.
@@ -86,14 +96,16 @@ struct Gather {
 struct ProductKernels {
   int element_bytes;
   int lanes;
-  int tile_vectors;
+  // The width of the tile that does the most products for each load, and of the widest.
+  int tile_vectors, max_tile_vectors;
+  int tile_rows[kMaxTileVectors];  // The most that the registers hold, by vectors - 1.
   // int8 packs several channels in each 32-bit element. Its panels start with one extra row, which
   // each tile adds to its sums.
   int channels_per_element;
-  uint8_t zero_byte;                            // What a gathered zero is made of.
-  TileKernel tile[kTileRows][kMaxTileVectors];  // By rows - 1 and vectors - 1.
-  void (*gather)(
-      const Gather& gather);  // For int8, `pitch` counts elements and `columns` channels.
+  uint8_t zero_byte;                                  // What a gathered zero is made of.
+  ProductKernel tile[kMaxTileRows][kMaxTileVectors];  // By rows - 1 and vectors - 1.
+  // For int8, `pitch` counts elements and `columns` channels.
+  void (*gather)(const Gather& gather);
   // int8 only. Packs rows (channels) by columns, and updates the panel's extra row.
   void (*pack)(const Gather& gather, void* extra_row);
 };
@@ -148,9 +160,10 @@ struct DepthwiseKernels {
 struct Kernels {
   const char* name;
   ProductKernels f32, f64, i32, i8;
-  // As a tile kernel with a_step 1, but with lanes along the sum, for few columns: b is
-  // [column][s * length + i], with b_step between columns. By columns - 1; always kTileRows rows.
-  TileKernel dot[kMaxDotColumns];
+  // As a tile with a_step 1 and one panel, but with lanes along the sum, for few columns: b is
+  // [column][s * length + i], with b_step between columns. By columns - 1. Tiles have kDotRows
+  // rows, and go to `sums`.
+  ProductKernel dot[kMaxDotColumns];
   StoreKernel store;
   // Null if there is no such size.
   const WinogradTransforms* (*winograd)(int points, int taps);

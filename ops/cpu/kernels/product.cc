@@ -11,23 +11,30 @@ struct PlainArithmetic {
   static constexpr bool kExtraRow = false;
   template <class V>
   static HWY_INLINE V MulAdd(V a, V b, V sum) {
+#if defined(__FMA__)
+    // Left to itself, GCC reorders an unrolled tile until it runs out of registers.
+    if constexpr (kIsFloat<T>) {
+      asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+      return sum;
+    }
+#endif
     return hn::MulAdd(a, b, sum);
   }
 };
 
 template <int kRows, int kColumns>
-HWY_INLINE void DotRows(const Tile& tile, int first_row) {
+HWY_INLINE void DotRows(const Product& product, int64_t first_row) {
   const Floats d;
   Vector sums[kRows][kColumns];
   const float* a[kRows];
   CONVXLA_UNROLL for (int r = 0; r < kRows; ++r) {
-    a[r] = static_cast<const float*>(tile.a[first_row + r]);
+    a[r] = reinterpret_cast<const float*>(product.a + product.row_offsets[first_row + r]);
     CONVXLA_UNROLL for (int c = 0; c < kColumns; ++c) sums[r][c] = hn::Zero(d);
   }
-  const float* b = static_cast<const float*>(tile.b);
-  const int64_t length = tile.length, b_step = tile.b_step;
-  for (int64_t s = 0; s < tile.segment_count; ++s, b += length) {
-    const int64_t start = tile.segments[s];
+  const float* b = reinterpret_cast<const float*>(product.b);
+  const int64_t length = product.length, b_step = product.b_step;
+  for (int64_t s = 0; s < product.segment_count; ++s, b += length) {
+    const int64_t start = product.segments[s];
     int64_t i = 0;
     const auto step = [&](auto partial) __attribute__((always_inline)) {
       Vector columns[kColumns];
@@ -54,19 +61,20 @@ HWY_INLINE void DotRows(const Tile& tile, int first_row) {
     const Vector blocks = pair(pair(column(0), column(2)), pair(column(1), column(3)));
     float lanes[kLanes];
     hn::StoreU(blocks, d, lanes);
-    float* stored = static_cast<float*>(tile.sums) + (first_row + r) * tile.sums_step;
+    float* stored = reinterpret_cast<float*>(product.sums) + (first_row + r) * product.sums_step;
     auto total = hn::LoadU(quad, lanes);
     CONVXLA_UNROLL for (int i = 4; i < kLanes; i += 4) total =
         hn::Add(total, hn::LoadU(quad, lanes + i));
-    if (tile.accumulate) total = hn::Add(total, hn::LoadU(quad, stored));
+    if (product.accumulate) total = hn::Add(total, hn::LoadU(quad, stored));
     hn::StoreU(total, quad, stored);
   }
 }
 
 template <int kColumns>
-void Dot(const Tile& tile) {
-  constexpr int kRows = kManyRegisters || kColumns <= 2 ? kTileRows : kTileRows / 2;
-  for (int row = 0; row < kTileRows; row += kRows) DotRows<kRows, kColumns>(tile, row);
+void Dot(const Product& product) {
+  constexpr int kRows = kManyRegisters || kColumns <= 2 ? kDotRows : kDotRows / 2;
+  for (int64_t row = 0; row < product.tiles * kDotRows; row += kRows)
+    DotRows<kRows, kColumns>(product, row);
 }
 
 }  // namespace

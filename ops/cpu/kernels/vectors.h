@@ -20,6 +20,7 @@ using Floats = hn::ScalableTag<float>;
 using Vector = hn::Vec<Floats>;
 constexpr int kLanes = hn::MaxLanes(Floats());
 constexpr bool kManyRegisters = kLanes == 16 || HWY_ARCH_ARM_A64;
+constexpr int kRegisters = kManyRegisters ? 32 : 16;
 constexpr int kTileVectors = kManyRegisters ? 4 : 2;
 // Highway's emulation of float16 has no infinities.
 constexpr bool kNativeHalf = kLanes >= 8 || HWY_ARCH_ARM_A64;

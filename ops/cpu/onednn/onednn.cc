@@ -158,6 +158,10 @@ class OneDnnAlgorithm : public Algorithm {
     if (std::max({problem.input().bytes(), problem.filter().bytes(), problem.output().bytes()}) >>
         30)
       return "takes tensors of under 1 GiB";
+    // Its running sums are float32 from end to end.
+    constexpr int64_t kLongestAccurateSum = 1 << 16;
+    if (problem.sum_length() > kLongestAccurateSum)
+      return "is not accurate enough for so long a sum";
     std::string refusal;
     Guarded(
         [&] {

@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "ops/cpu/instruction_set.h"
+#include "ops/cpu/product.h"
 #include "ops/cpu/reduction.h"
 
 namespace convxla::cpu {
@@ -10,6 +11,8 @@ namespace {
 
 // The tiles in one running sum: both operands of that many fit in the first-level cache.
 constexpr int64_t kSumLength = 56;
+// A register tile with fewer waits for its own sums.
+constexpr int64_t kFewestRows = 4;
 
 }  // namespace
 
@@ -26,6 +29,8 @@ WinogradFilterJob::WinogradFilterJob(const Problem&, const Correlation& c,
   // The inverse transform magnifies rounding errors, so each addition counts for several.
   parts_ = Split::Into(tile_blocks_.count(),
                        ReductionParts(16 * tile_blocks_.count(), 1, workers_, count / 1024));
+  rows_ = Split::Into(in_blocks_.block, CeilDiv(workers_ > 1 ? 2 * workers_ : 1, pairs()),
+                      few_tiles_ ? kFewestRows : 1);
   point_step_ = SpreadPitch(tile_blocks_.block * pitch_);
   sums_row_step_ = SpreadPitch(tiles_.points() * out_blocks_.block);
   sums_floats_ = in_blocks_.block * sums_row_step_;
@@ -36,7 +41,8 @@ WinogradFilterJob::WinogradFilterJob(const Problem&, const Correlation& c,
   own_at_ = local.Add(few_tiles_ ? sums_floats_ : transformed, kFloat);
   temporary_at_ = local.Add(WinogradTiles::kTemporaryFloats, kFloat);
   local_bytes_ = local.bytes();
-  needs_ = {Cost(),
+  const int64_t tasks = few_tiles_ ? pairs() * rows_.count() : parts_.count();
+  needs_ = {Cost() * Imbalance(tasks, workers_),
             ScratchBytes(few_tiles_ ? transformed : 1. * parts_.count() * pairs() * sums_floats_)};
 }
 
@@ -73,52 +79,58 @@ void WinogradFilterJob::TransformTile(const Call& call, int64_t group, int64_t t
   }
 }
 
-void WinogradFilterJob::Multiply(const float* transformed, int64_t slots, int64_t pair, float* sums,
-                                 bool accumulate, Prefetcher& ahead) const {
+void WinogradFilterJob::Multiply(const float* transformed, int64_t slots, int64_t pair, Range rows,
+                                 float* sums, bool accumulate, Prefetcher& ahead) const {
   const int64_t in_block = pair / out_blocks_.count(), out_block = pair % out_blocks_.count();
-  const int64_t channels = in_blocks_[in_block].size;
+  const int64_t channels = std::min(rows.end(), in_blocks_[in_block].size) - rows.begin;
+  if (channels <= 0) return;
+  sums += rows.begin * sums_row_step_;
   const Split panels = Panels(out_blocks_[out_block].size, kernels_),
               pieces = Split::Even(slots, kSumLength);
-  Tile tile{{}, kOneSegment, 1, 0, pitch_};
-  tile.b_step = pitch_;
-  tile.sums_step = sums_row_step_;
+  int64_t row_offsets[WinogradTiles::kBlock];
+  for (int64_t i = 0; i < channels; ++i) row_offsets[i] = (rows.begin + i) * kFloat;
+  Product product{nullptr, row_offsets, kOneSegment, 1};
+  product.a_step = product.b_step = pitch_;
+  product.panel_bytes = panels.block * kFloat;
+  product.sums_step = sums_row_step_;
+  // The first panel's tiles fetch the next piece of one operand between them, and the last one's
+  // that of the other.
+  product.prefetch_step = std::min<int64_t>(
+      CeilDiv(pitch_ * kFloat, CeilDiv(channels, TileRows(kernels_, panels.block))), 64);
   for (int64_t point = 0; point < tiles_.points(); ++point) {
     for (int64_t slot = 0; slot < slots; slot += pieces.block) {
       const auto operand = [&](int64_t block) {
-        return transformed + (block * tiles_.points() + point) * point_step_ + slot * pitch_;
+        return reinterpret_cast<const char*>(
+            transformed + (block * tiles_.points() + point) * point_step_ + slot * pitch_);
       };
-      const float *a = operand(in_block), *b = operand(in_blocks_.count() + out_block);
-      tile.length = std::min(pieces.block, slots - slot);
-      tile.accumulate = accumulate || slot > 0;
-      // Between them, the tiles fetch the next piece of each operand.
-      const int64_t piece_floats = tile.length * pitch_;
-      int64_t fetched = 0;
+      const char* const b = operand(in_blocks_.count() + out_block);
+      product.a = operand(in_block);
+      product.length = std::min(pieces.block, slots - slot);
+      product.accumulate = accumulate || slot > 0;
+      const int64_t piece_bytes = product.length * pitch_ * kFloat;
       for (int64_t column = 0; column < panels.total; column += panels.block) {
-        const int64_t columns = std::min(panels.block, panels.total - column);
-        tile.b = b + column;
-        for (int64_t first = 0; first < channels; first += kTileRows, fetched += tile.length * 16) {
-          const int64_t rows = std::min<int64_t>(kTileRows, channels - first);
-          for (int r = 0; r < rows; ++r) tile.a[r] = a + first + r;
-          tile.sums = sums + first * sums_row_step_ + point * out_blocks_.block + column;
-          tile.prefetch = fetched < piece_floats       ? b + piece_floats + fetched
-                          : fetched < 2 * piece_floats ? a + fetched
-                                                       : nullptr;
-          ahead.Step();
-          TileFor(kernels_, rows, columns)(tile);
-        }
+        product.b = b + column * kFloat;
+        product.sums = At(sums + point * out_blocks_.block + column, 0);
+        product.prefetch = column == 0                             ? b + piece_bytes
+                           : column + panels.block >= panels.total ? product.a + piece_bytes
+                                                                   : nullptr;
+        ahead.Step();
+        cpu::Multiply(kernels_, product, channels, std::min(panels.block, panels.total - column),
+                      panels.block);
       }
     }
   }
 }
 
-bool WinogradFilterJob::Store(const Call& call, int64_t group, int64_t pair, float* sums,
-                              float* temporary) const {
+bool WinogradFilterJob::Store(const Call& call, int64_t group, int64_t pair, Range rows,
+                              float* sums, float* temporary) const {
   const Range stacked = in_blocks_[pair / out_blocks_.count()],
               channels = out_blocks_[pair % out_blocks_.count()];
   bool finite = true;
-  for (int64_t row = stacked.begin; row < stacked.end(); ++row, sums += sums_row_step_) {
-    finite &= tiles_.StoreFilterGradient(call, group, row, channels, {sums, out_blocks_.block},
-                                         temporary);
+  for (int64_t row = rows.begin; row < std::min(rows.end(), stacked.size); ++row) {
+    finite &=
+        tiles_.StoreFilterGradient(call, group, stacked.begin + row, channels,
+                                   {sums + row * sums_row_step_, out_blocks_.block}, temporary);
   }
   return finite;
 }
@@ -142,19 +154,19 @@ bool WinogradFilterJob::RunManyTiles(const Call& call, int64_t group) const {
         ahead.AddInput(call, c_, next, {0, c_.in_channels});
         ahead.AddOutput(call, c_, next, {0, c_.out_channels});
       }
-      ahead.Start(tiles_.points() * CeilDiv(tiles_.depth(), kTileRows) *
-                  Panels(c_.out_channels, kernels_).count());
+      ahead.Start(tiles_.points() * in_blocks_.count() * Panels(c_.out_channels, kernels_).count());
       for (int64_t pair = 0; pair < pairs(); ++pair) {
-        Multiply(transformed, tiles.size, pair, sums(part, pair), block > parts_[part].begin,
-                 ahead);
+        Multiply(transformed, tiles.size, pair, {0, in_blocks_.block}, sums(part, pair),
+                 block > parts_[part].begin, ahead);
       }
     }
   });
+  AddParts(call, sums(0, 0), parts_.count(), pairs() * sums_floats_, workers_);
   std::atomic<bool> finite = true;
-  call.ParallelFor(pairs(), workers_, [&](int64_t pair, int worker) {
-    for (int64_t part = 1; part < parts_.count(); ++part)
-      AddTo(sums(0, pair), sums(part, pair), sums_floats_);
-    if (!Store(call, group, pair, sums(0, pair), Local(call, worker, temporary_at_)))
+  call.ParallelFor(pairs() * rows_.count(), workers_, [&](int64_t task, int worker) {
+    const int64_t pair = task / rows_.count();
+    const Range own = rows_[task % rows_.count()];
+    if (!Store(call, group, pair, own, sums(0, pair), Local(call, worker, temporary_at_)))
       finite = false;
   });
   return finite;
@@ -167,11 +179,13 @@ bool WinogradFilterJob::RunFewTiles(const Call& call, int64_t group) const {
                   Local(call, worker, temporary_at_));
   });
   std::atomic<bool> finite = true;
-  call.ParallelFor(pairs(), workers_, [&](int64_t pair, int worker) {
+  call.ParallelFor(pairs() * rows_.count(), workers_, [&](int64_t task, int worker) {
+    const int64_t pair = task / rows_.count();
+    const Range own = rows_[task % rows_.count()];
     float* const sums = Local(call, worker, own_at_);
     Prefetcher nothing;
-    Multiply(transformed, tiles_.count(), pair, sums, false, nothing);
-    if (!Store(call, group, pair, sums, Local(call, worker, temporary_at_))) finite = false;
+    Multiply(transformed, tiles_.count(), pair, own, sums, false, nothing);
+    if (!Store(call, group, pair, own, sums, Local(call, worker, temporary_at_))) finite = false;
   });
   return finite;
 }

@@ -16,7 +16,7 @@ class WinogradFilterJob final : public WinogradFrame {
   WinogradFilterJob(const Problem& problem, const Correlation& c, const Resources& resources,
                     int points, WinogradSchedule schedule);
 
-  static constexpr bool kPreparesFilter = false;
+  static constexpr bool kPreparesFilter = false, kIsTasks = false;
   bool Run(const Call& call, const char* prepared) const;
 
  private:
@@ -26,14 +26,16 @@ class WinogradFilterJob final : public WinogradFrame {
   // block of each.
   void TransformTile(const Call& call, int64_t group, int64_t tile, float* slot,
                      float* temporary) const;
-  void Multiply(const float* transformed, int64_t slots, int64_t pair, float* sums, bool accumulate,
-                Prefetcher& ahead) const;
-  bool Store(const Call& call, int64_t group, int64_t pair, float* sums, float* temporary) const;
+  void Multiply(const float* transformed, int64_t slots, int64_t pair, Range rows, float* sums,
+                bool accumulate, Prefetcher& ahead) const;
+  bool Store(const Call& call, int64_t group, int64_t pair, Range rows, float* sums,
+             float* temporary) const;
   bool RunManyTiles(const Call& call, int64_t group) const;
   bool RunFewTiles(const Call& call, int64_t group) const;
   int64_t pairs() const { return in_blocks_.count() * out_blocks_.count(); }
 
   Split in_blocks_, out_blocks_, tile_blocks_, parts_;
+  Split rows_;  // Of a block of input channels, where a pair of blocks is too much for one task.
   int64_t pitch_, point_step_, sums_row_step_, sums_floats_;
 };
 

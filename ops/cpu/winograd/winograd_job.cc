@@ -1,8 +1,10 @@
 #include "ops/cpu/winograd/winograd_job.h"
 
 #include <atomic>
+#include <cmath>
 
 #include "ops/cpu/instruction_set.h"
+#include "ops/cpu/product.h"
 
 namespace convxla::cpu {
 namespace {
@@ -18,6 +20,7 @@ WinogradJob::WinogradJob(const Problem&, const Correlation& c, const Resources& 
       panels_(Panels(c.out_channels, kernels_)) {
   const int64_t depth = tiles_.depth(), count = tiles_.count(), cache = CacheBytes() / kFloat;
   const bool prepared = resources.kept_filter || !few_tiles_;
+  if (few_tiles_) panels_ = AtLeast(workers_ / CeilDiv(count, kMaxTileRows), panels_, kernels_);
   input_point_step_ = RoundUp(depth, kernels_.lanes);
   input_tile_step_ = SpreadPitch(tiles_.points() * input_point_step_);
   sums_tile_step_ = SpreadPitch(tiles_.points() * panels_.block);
@@ -28,17 +31,31 @@ WinogradJob::WinogradJob(const Problem&, const Correlation& c, const Resources& 
       16);
   filter_point_step_ = SpreadPitch((prepared ? depth : depth_blocks_.block) * panels_.block);
   const double filter_floats = 1. * panels_.count() * tiles_.points() * filter_point_step_;
+  const int64_t tile_rows = TileRows(kernels_, panels_.block);
+  panel_runs_ = {panels_.count(), panels_.count()};
   if (few_tiles_) {
+    // A task that transforms its piece of the filter should use it for as many tiles as it can.
+    const int64_t wanted_tasks = prepared && workers_ > 1 ? 3 * workers_ : workers_;
     tile_blocks_ = Split::Into(
-        count, std::max(CeilDiv(workers_, panels_.count()), CeilDiv(count, 144)), kTileRows);
+        count, std::max(CeilDiv(wanted_tasks, panels_.count()), CeilDiv(count, 144)), tile_rows);
   } else {
     // A filter that stays in cache can share it with only a few tiles. One that does not is
     // fetched again for each block of tiles, which had better be large.
     const int64_t fit = cache / 2 / (input_tile_step_ + sums_tile_step_);
     const int64_t block = std::clamp<int64_t>(fit, filter_floats > cache ? 36 : 12, 96);
-    tile_blocks_ =
-        Split::Into(count, RoundUp(CeilDiv(count, block), CeilDiv(workers_, c.groups)), kTileRows);
+    const int64_t sharers = CeilDiv(workers_, c.groups);
+    tile_blocks_ = Split::Into(count, RoundUp(CeilDiv(count, block), sharers), tile_rows);
+    // Whole register tiles may leave workers out. Then smaller blocks are tried, and failing that
+    // several tasks transform the same tiles, for other panels.
+    const auto uneven = [&] {
+      return Imbalance(tile_blocks_.count() * panel_runs_.count(), sharers) > 1.2;
+    };
+    while (uneven() && tile_blocks_.block > 2 * tile_rows) tile_blocks_.block -= tile_rows;
+    while (uneven() && panel_runs_.block > 1)
+      panel_runs_ = Split::Even(panels_.count(), CeilDiv(panel_runs_.block, 2));
   }
+  for (int64_t i = 0; i < std::min(tile_blocks_.block, kRowsAtOnce + kMaxTileRows); ++i)
+    row_offsets_[i] = i * input_tile_step_ * kFloat;
 
   ScratchLayout local;
   own_at_ = few_tiles_ ? local.Add(prepared ? 0 : tiles_.points(), filter_point_step_, kFloat)
@@ -55,19 +72,41 @@ WinogradJob::WinogradJob(const Problem&, const Correlation& c, const Resources& 
 }
 
 double WinogradJob::Cost(bool prepared) const {
-  const double in = 1. * input_point_step_ / kernels_.lanes,
-               out = CeilDiv(c_.out_channels, kernels_.lanes);
-  const double depth = tiles_.depth(), count = tiles_.count();
-  const double products = (depth + 8) * std::max(out, 1.5) *
-                          (!few_tiles_  ? 1.05
-                           : count > 36 ? 1.5
-                                        : 1.15);
-  const double per_tile = products + 7 * in + 9 * out + 12. * depth / c_.in_channels + 30;
-  const bool spills = tiles_.points() * depth * c_.out_channels * kFloat > CacheBytes();
-  const double per_weight = (!prepared ? 5. : spills ? 2. : 0.) * tile_blocks_.count();
-  return c_.groups * (tiles_.points() * (count * per_tile + depth * out * per_weight) *
-                          CyclesPerVector(kernels_) +
-                      4000);
+  // In vector operations for each point, fitted to timings.
+  constexpr double kInputTransform = 9, kOutputTransform = 11, kPerSource = 12, kPerTile = 30;
+  constexpr double kStartOfSum = 6, kFilterTransform = 5, kFilterFromOuterCache = 2.5;
+  constexpr double kSharedInputs = 4, kCyclesPerGroup = 4000;
+  constexpr double kFewLongTasks = 1.15;  // The last is shorter, and cores differ in speed.
+  const double per_vector = CyclesPerVector(kernels_);
+  const double in = 1. * input_point_step_ / kernels_.lanes;
+  const double out = CeilDiv(c_.out_channels, kernels_.lanes);
+  const double depth = tiles_.depth(), count = tiles_.count(), points = tiles_.points();
+  const double filter_bytes = points * depth * c_.out_channels * kFloat;
+  const bool spills = filter_bytes > CacheBytes();
+
+  const double transforms =
+      (kInputTransform * in + kPerSource * depth / c_.in_channels) * panel_runs_.count() +
+      kOutputTransform * out + kPerTile;
+  // Inputs that do not stay in a core's cache are fetched again for each panel.
+  const double input_bytes = few_tiles_ ? count * input_tile_step_ * kFloat : 0;
+  const double farness = std::clamp(std::log2(1 + input_bytes / CacheBytes()) - 1.5, 0., 4.);
+  const double refetches = kSharedInputs * farness * in * (1 + panels_.count() / 2.);
+  // With under four rows, a tile waits for its own sums.
+  const double products = std::max(count, 4.) * (depth + kStartOfSum * depth_blocks_.count()) *
+                          CyclesPerStep(kernels_, panels_);
+  const double per_weight = !prepared ? kFilterTransform * tile_blocks_.count()
+                            : spills  ? kFilterFromOuterCache * (tile_blocks_.count() - 1)
+                                      : 0;
+  const double cycles =
+      points *
+      (products + (count * (transforms + refetches) + depth * out * per_weight) * per_vector);
+  const double fetched = !spills    ? 0
+                         : prepared ? filter_bytes
+                                    : filter_bytes * tiles_.taps() / points;
+  const int64_t tasks =
+      tile_blocks_.count() * (few_tiles_ ? panels_.count() : c_.groups * panel_runs_.count());
+  return c_.groups * (WithFilterFromMemory(cycles, fetched) + kCyclesPerGroup) *
+         Imbalance(tasks, workers_) * (workers_ > 1 && tasks < 3 * workers_ ? kFewLongTasks : 1);
 }
 
 std::string WinogradJob::layout() const {
@@ -87,32 +126,30 @@ void WinogradJob::TransformInputs(const Call& call, int64_t group, Range tiles, 
 
 void WinogradJob::Multiply(const float* inputs, int64_t tiles, Range blocks, const float* filter,
                            int64_t columns, float* sums, Prefetcher& ahead) const {
-  const TileKernel whole = TileFor(kernels_, kTileRows, columns);
-  Tile tile{{}, kOneSegment, 1, 0, 1};
-  tile.b_step = panels_.block;
-  tile.sums_step = sums_tile_step_;
-  const int64_t row_tiles = CeilDiv(tiles, kTileRows);
-  tile.prefetch_step = std::min<int64_t>(CeilDiv(panels_.block * kFloat, row_tiles), 64);
-  ahead.Start(tiles_.points() * blocks.size * row_tiles);
+  Product product{nullptr, row_offsets_, kOneSegment, 1};
+  product.b_step = panels_.block;
+  product.sums_step = sums_tile_step_;
+  const int64_t tile_rows = TileRows(kernels_, columns);
+  product.prefetch_step =
+      std::min<int64_t>(CeilDiv(panels_.block * kFloat, CeilDiv(tiles, tile_rows)), 64);
+  ahead.Start(tiles_.points() * blocks.size * CeilDiv(tiles, kRowsAtOnce));
   for (int64_t point = 0; point < tiles_.points(); ++point) {
     const float* b = filter + point * filter_point_step_;
     for (int64_t block = blocks.begin; block < blocks.end(); ++block) {
       const Range stacked = depth_blocks_[block];
-      tile.length = stacked.size;
-      tile.b = b;
-      tile.accumulate = block > 0;
-      // The tiles that use one piece of the filter fetch the next between them.
+      product.length = stacked.size;
+      product.accumulate = block > 0;
+      product.b = reinterpret_cast<const char*>(b);
       b += stacked.size * panels_.block;
-      for (int64_t first = 0, fetched = 0; first < tiles;
-           first += kTileRows, fetched += tile.length * tile.prefetch_step / kFloat) {
-        const int64_t rows = std::min<int64_t>(kTileRows, tiles - first);
-        const float* a =
-            inputs + first * input_tile_step_ + point * input_point_step_ + stacked.begin;
-        for (int r = 0; r < rows; ++r) tile.a[r] = a + r * input_tile_step_;
-        tile.sums = sums + first * sums_tile_step_ + point * panels_.block;
-        tile.prefetch = needs_.prepared_bytes ? b + fetched : nullptr;
+      // The tiles that use one piece of the filter fetch the next between them.
+      if (needs_.prepared_bytes) product.prefetch = reinterpret_cast<const char*>(b);
+      for (int64_t first = 0, rows; first < tiles; first += rows) {
+        rows = tiles - first < kRowsAtOnce + tile_rows ? tiles - first : kRowsAtOnce;
+        product.a = reinterpret_cast<const char*>(inputs + first * input_tile_step_ +
+                                                  point * input_point_step_ + stacked.begin);
+        product.sums = At(sums + first * sums_tile_step_ + point * panels_.block, 0);
         ahead.Step();
-        (rows == kTileRows ? whole : TileFor(kernels_, rows, columns))(tile);
+        cpu::Multiply(kernels_, product, rows, columns, panels_.block);
       }
     }
   }
@@ -152,19 +189,20 @@ bool WinogradJob::Run(const Call& call, const char* prepared) const {
 
 bool WinogradJob::RunManyTiles(const Call& call, const float* filter) const {
   std::atomic<bool> finite = true;
-  call.ParallelFor(c_.groups * tile_blocks_.count(), workers_, [&](int64_t task, int worker) {
-    const int64_t group = task / tile_blocks_.count(), block = task % tile_blocks_.count();
-    const Range tiles = tile_blocks_[block];
+  const int64_t blocks = tile_blocks_.count(), runs = panel_runs_.count();
+  call.ParallelFor(c_.groups * runs * blocks, workers_, [&](int64_t task, int worker) {
+    const int64_t group = task / blocks / runs, block = task % blocks;
+    const Range tiles = tile_blocks_[block], run = panel_runs_[task / blocks % runs];
     float *inputs = Local(call, worker, own_at_), *sums = Local(call, worker, sums_at_);
     float* temporary = Local(call, worker, temporary_at_);
     if (!finite) return;
     Prefetcher ahead;
     const std::vector<PixelBlock> pixels = tiles_.PixelsOf(tiles);
     TransformInputs(call, group, tiles, inputs, temporary);
-    for (int64_t panel = 0; panel < panels_.count(); ++panel) {
+    for (int64_t panel = run.begin; panel < run.end(); ++panel) {
       ahead.Clear();
       for (const PixelBlock& own : pixels) ahead.AddOutput(call, c_, own, panels_[panel]);
-      if (panel + 1 == panels_.count() && block + 1 < tile_blocks_.count()) {
+      if (panel + 1 == run.end() && block + 1 < blocks) {
         for (const PixelBlock& next : tiles_.PixelsOf(tile_blocks_[block + 1]))
           ahead.AddInput(call, c_, next, {0, c_.in_channels});
       }

@@ -18,7 +18,7 @@ class WinogradJob final : public WinogradFrame {
   WinogradJob(const Problem& problem, const Correlation& c, const Resources& resources, int points,
               WinogradSchedule schedule);
 
-  static constexpr bool kPreparesFilter = true;
+  static constexpr bool kPreparesFilter = true, kIsTasks = false;
   std::string layout() const;
   void Prepare(const Call& call, char* prepared) const;
   bool Run(const Call& call, const char* prepared) const;
@@ -40,11 +40,14 @@ class WinogradJob final : public WinogradFrame {
   bool RunManyTiles(const Call& call, const float* filter) const;
   bool RunFewTiles(const Call& call, const float* filter, int64_t group) const;
 
-  Split panels_, tile_blocks_, depth_blocks_;
+  Split panels_, panel_runs_, tile_blocks_, depth_blocks_;
   // Inputs are [tile][point][channel], sums [tile][point][panel's channel], and a panel of the
   // filter [point][channel][panel's channel]. All in floats.
   int64_t input_point_step_, input_tile_step_, sums_tile_step_, filter_point_step_;
-  int64_t sums_at_;  // In a worker's part.
+  static constexpr int64_t kRowsAtOnce = kRowsOfAllTiles;
+  int64_t row_offsets_[kRowsAtOnce +
+                       kMaxTileRows];  // From one tile's inputs to the next ones', in bytes.
+  int64_t sums_at_;                    // In a worker's part.
 };
 
 }  // namespace convxla::cpu

@@ -1,0 +1,79 @@
+#include "ops/cpu/product.h"
+
+namespace convxla::cpu {
+namespace {
+
+// Runs the product's panels, each `width` wide, over `rows`.
+void MultiplyPanels(const ProductKernels& kernels, Product part, int64_t rows, int64_t width,
+                    const char*& prefetch) {
+  const int column = (width - 1) >> __builtin_ctz(kernels.lanes);
+  const uint32_t most = kernels.tile_rows[column];
+  part.to.channels = width;
+  const auto run = [&](int64_t tiles, int64_t tile_rows) {
+    if (tiles == 0 || tile_rows == 0) return;
+    part.tiles = tiles;
+    part.prefetch = prefetch;
+    kernels.tile[tile_rows - 1][column](part);
+    const int64_t done = tiles * tile_rows;
+    part.row_offsets += done;
+    part.sums += done * part.sums_step * kernels.element_bytes;
+    if (part.to.stage) part.to.offsets += done;
+    if (prefetch)
+      prefetch += tiles * part.panels * part.segment_count * part.length * part.prefetch_step;
+  };
+  // A tile of few rows waits for its own sums, so a short rest is evened out with the tile before.
+  const uint32_t whole = static_cast<uint32_t>(rows) / most, rest = rows - whole * most;
+  if (whole == 0 || rest == 0 || 2 * rest > most) {
+    run(whole, most);
+    run(1, rest);
+    return;
+  }
+  run(whole - 1, most);
+  run(1, (most + rest + 1) / 2);
+  run(1, (most + rest) / 2);
+}
+
+}  // namespace
+
+Split Panels(int64_t channels, const ProductKernels& kernels, bool second_choice) {
+  const auto of = [&](int vectors) {
+    return Split::Even(channels, vectors * kernels.lanes, kernels.lanes);
+  };
+  // Three vectors is the next best width with 16 registers and with 32.
+  const Split usual = of(kernels.tile_vectors), other = of(std::min(3, kernels.max_tile_vectors));
+  const bool other_is_better = CyclesPerStep(kernels, other) < CyclesPerStep(kernels, usual);
+  return other_is_better != second_choice ? other : usual;
+}
+
+Split AtLeast(int64_t count, const Split& panels, const ProductKernels& kernels) {
+  if (panels.count() >= count) return panels;
+  return Split::Even(panels.total, std::max<int64_t>(panels.total / count, kernels.lanes),
+                     kernels.lanes);
+}
+
+double CyclesPerStep(const ProductKernels& kernels, const Split& panels) {
+  const auto of_panel = [&](int64_t width) {
+    const double vectors = CeilDiv(width, kernels.lanes);
+    // With one vector, each product needs a load. Beyond that, loads count for a little.
+    return vectors == 1 ? 1.35 : vectors * (vectors == kernels.tile_vectors ? 1 : 1.02);
+  };
+  const int64_t last = panels.count() - 1;
+  return (last * of_panel(panels.block) + of_panel(panels[last].size)) * CyclesPerVector(kernels);
+}
+
+void Multiply(const ProductKernels& kernels, Product& product, int64_t rows, int64_t columns,
+              int64_t panel_width) {
+  const uint32_t panels = static_cast<uint32_t>(columns) / static_cast<uint32_t>(panel_width);
+  const int64_t whole = panels * panel_width;
+  product.panels = panels;
+  if (panels > 0) MultiplyPanels(kernels, product, rows, panel_width, product.prefetch);
+  if (whole == columns) return;
+  Product last = product;
+  last.panels = 1;
+  last.b += panels * product.panel_bytes;
+  last.sums += whole * kernels.element_bytes;
+  last.to.channel += whole;
+  MultiplyPanels(kernels, last, rows, columns - whole, product.prefetch);
+}
+
+}  // namespace convxla::cpu

@@ -1,0 +1,161 @@
+// The engine from many threads at once, for the thread sanitizer: callers share primitives, kept
+// filters and a pool, while others update the weights and change the settings.
+#include <atomic>
+#include <cmath>
+#include <condition_variable>
+#include <cstdio>
+#include <deque>
+#include <thread>
+#include <utility>
+
+#include "ops/core/problem_text.h"
+#include "ops/engine/c_api.h"
+#include "ops/engine/engine.h"
+#include "ops/engine/planner.h"
+
+namespace convxla {
+namespace {
+
+class Pool {
+ public:
+  explicit Pool(int threads) {
+    for (int i = 0; i < threads; ++i) threads_.emplace_back([this] { Serve(); });
+  }
+  ~Pool() {
+    for (size_t i = 0; i < threads_.size(); ++i) Schedule(nullptr);
+    for (std::thread& thread : threads_) thread.join();
+  }
+  ThreadPool Handle() {
+    return {static_cast<int>(threads_.size()), [this](auto task) { Schedule(std::move(task)); }};
+  }
+
+ private:
+  void Schedule(std::function<void()> task) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    tasks_.push_back(std::move(task));
+    ready_.notify_one();
+  }
+  void Serve() {
+    while (true) {
+      std::unique_lock<std::mutex> lock(mutex_);
+      ready_.wait(lock, [&] { return !tasks_.empty(); });
+      const std::function<void()> task = std::move(tasks_.front());
+      tasks_.pop_front();
+      lock.unlock();
+      if (!task) return;
+      task();
+    }
+  }
+
+  std::mutex mutex_;
+  std::condition_variable ready_;
+  std::deque<std::function<void()>> tasks_;
+  std::vector<std::thread> threads_;
+};
+
+// Weights that all have one value, counted and written as TensorFlow's variables are.
+class Variable {
+ public:
+  struct Buffer {
+    std::vector<float> values;
+    std::atomic<int> references{1};
+  };
+  static void Retain(void* buffer) { ++static_cast<Buffer*>(buffer)->references; }
+  static void Release(void* buffer) {
+    if (--static_cast<Buffer*>(buffer)->references == 0) delete static_cast<Buffer*>(buffer);
+  }
+  static bool HasOneReference(void* buffer) {
+    return static_cast<Buffer*>(buffer)->references == 1;
+  }
+
+  explicit Variable(int64_t count) : buffer_(new Buffer{std::vector<float>(count, 1)}) {}
+  ~Variable() { Release(buffer_); }
+
+  std::shared_ptr<Buffer> Read() {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    Retain(buffer_);
+    return {buffer_, Release};
+  }
+  void Assign(float value) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    if (!HasOneReference(buffer_)) Release(std::exchange(buffer_, new Buffer{buffer_->values}));
+    std::fill(buffer_->values.begin(), buffer_->values.end(), value);
+  }
+
+ private:
+  std::mutex mutex_;
+  Buffer* buffer_;
+};
+
+// Has three threads call one primitive, and gives the number of wrong results.
+int Race(const Problem& problem, const std::string& algorithm, Pool& pool) {
+  constexpr int kCallers = 3, kCalls = 5;
+  const bool gradient = problem.kind == Kind::kBackwardFilter;
+  Primitive primitive(problem, {});
+  FilterWatch watch;
+  Variable variable(problem.filter().elements());
+  const auto solve = [&](Primitive& by, const std::string& name, float* filter, auto keeping) {
+    std::vector<float> input(problem.input().elements(), 1), output(problem.output().elements(), 1),
+        own_filter(problem.filter().elements(), 1);
+    by.Run({input.data(), filter && !gradient ? filter : own_filter.data(), output.data()}, {name},
+           *MakeCpuDevice(pool.Handle(), nullptr), nullptr, keeping);
+    return gradient ? own_filter : problem.is_forward() ? output : input;
+  };
+  // On images of ones, a result is the weights' value times these.
+  Primitive plain(problem, {});
+  const std::vector<float> counts = solve(plain, "direct", nullptr, nullptr);
+
+  std::atomic<int> wrong = 0;
+  std::vector<std::thread> callers;
+  for (int caller = 0; caller < kCallers; ++caller) {
+    callers.emplace_back([&, caller] {
+      for (int call = 0; call < kCalls; ++call) {
+        const auto weights = variable.Read();
+        const Primitive::Keeping keeping{
+            watch, {weights.get(), Variable::Retain, Variable::Release, Variable::HasOneReference}};
+        const std::vector<float> result =
+            solve(primitive, algorithm, weights->values.data(), gradient ? nullptr : &keeping);
+        const float factor = gradient ? 1 : weights->values[0];
+        for (size_t i = 0; i < result.size(); ++i)
+          wrong += !(std::abs(result[i] - factor * counts[i]) <= 1e-3 * (counts[i] + 1));
+        if (caller == 0 && call % 2) variable.Assign(call + 1);
+        if (caller == 1 && call == 2) convxla_clear();
+        if (caller == 2 && call % 2) convxla_configure(call, -1, -1, -1), convxla_stats();
+      }
+    });
+  }
+  for (std::thread& thread : callers) thread.join();
+  return wrong;
+}
+
+int Main() {
+  Pool pool(3);
+  int races = 0, failed = 0;
+  for (const char* kind : {"forward", "backward_input", "backward_filter"}) {
+    for (const char* layer : {"in=14x14,c=24,k=24,filter=3,pad=1", "in=26x26,c=48,k=48,filter=1",
+                              "in=44x44,c=40,k=40,filter=3,stride=2,pad=1,groups=40",
+                              "nchw,in=24x24,c=32,k=16,filter=3,stride=2"}) {
+      const Problem problem = ParseProblem(std::string(kind) + "," + layer);
+      const auto device = MakeCpuDevice(pool.Handle(), nullptr);
+      const std::vector<Plan> plans = Planner(*device, {}).AllChoosable(problem, 1 << 30);
+      std::vector<std::string> names = {""};
+      for (const Plan& plan : plans) {
+        // Not those that are far out of their element, which take minutes here.
+        if (plan.refusal.empty() && plan.cost < 3e6) names.push_back(plan.algorithm->name());
+      }
+      for (const std::string& name : names) {
+        ++races;
+        if (Race(problem, name, pool) == 0) continue;
+        ++failed;
+        std::printf("FAILED: '%s' on %s\n", name.c_str(), ToString(problem).c_str());
+      }
+    }
+  }
+  std::printf("%d passed, %d failed\n", races - failed, failed);
+  return failed > 0;
+}
+
+}  // namespace
+}  // namespace convxla
+
+int main() { return convxla::Main(); }
