@@ -47,6 +47,7 @@ bench: build $(VENV)/.peers
 	$(BAZEL) build $(TF_CONVXLA_BAZEL_OPTIONS) //benchmarks:balance
 	$(BIN)/python -m benchmarks.cores bazel-bin/benchmarks/balance
 	$(BIN)/python -m benchmarks.models
+	$(BIN)/python -m benchmarks.serving
 	$(BIN)/python -m benchmarks.picker
 	$(BIN)/python -m benchmarks.features
 

@@ -77,6 +77,28 @@ def _thread_scaling() -> None:
             _report(f"speed of two threads over one, batch {batch}", functools.partial(gain, batch))
 
 
+def _tiny_nodes() -> None:
+    """The whole time of a node with one product to do, which includes TensorFlow's own share."""
+    count, x, w, bias = 500, tf.ones([1, 1, 1, 1]), tf.ones([1, 1, 1, 1]), tf.zeros([1])
+    steps: dict[str, Callable[[Any], Any]] = {
+        "bare": lambda y: tf_convxla.conv2d(y, w, 1, "SAME"),
+        "fused by enable()": lambda y: tf.nn.relu(tf.nn.conv2d(y, w, 1, "SAME") + bias),
+        "a stock Tanh": tf.tanh,
+    }
+
+    def chain(step: Callable[[Any], Any], length: int) -> Callable[[], Any]:
+        function = tf.function(
+            lambda y: functools.reduce(lambda y, _: step(y), range(length), y), autograph=False
+        )
+        return functools.partial(function.get_concrete_function(x), x)
+
+    tf_convxla.enable()
+    for name, step in steps.items():
+        times = median_times({"long": chain(step, 2 * count), "short": chain(step, count)}, 25)
+        print(f"a tiny node, {name}: {(times['long'] - times['short']) / count * 1e6:.2f} us")
+    tf_convxla.disable()
+
+
 def _changing_shapes() -> None:
     random = np.random.default_rng(0)
     filters = [tf.random.normal([3, 3, *depths]) for depths in ((3, 16), (16, 32), (32, 32))]
@@ -161,6 +183,7 @@ def main() -> None:
     x, w = tf.ones([1, 4, 4, 1]), tf.ones([3, 3, 1, 1])
     tiny = _ratio(lambda: tf_convxla.conv2d(x, w, 1, "SAME"), lambda: tf.nn.conv2d(x, w, 1, "SAME"))
     print(f"time of a tiny eager call over tf.nn.conv2d's: {tiny:.2f}")
+    _tiny_nodes()
     print("For", "; ".join(_LAYERS))
     _report(
         "time with bias, side input and relu over bare",

@@ -1,4 +1,4 @@
-"""Whole models with enable() against stock graph mode and OpenVINO, at batch 4 and 224x224."""
+"""Whole models with enable() against stock graph mode and OpenVINO, at 224x224."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from benchmarks.quiet import report_stolen_time
 from benchmarks.workers import OURS, race, workers
 
 _STOCK = ("TensorFlow", "TensorFlow oneDNN")
+_BATCHES = {"inference": (1, 4), "training": (4,)}
 
 
 @report_stolen_time()
@@ -29,12 +30,13 @@ def main() -> None:
     print(
         f"| Model | {OURS} |", " | ".join(peers), "| Peak memory over stock |\n" + "|---" * 6 + "|"
     )
-    for mode, name in itertools.product(given.modes, given.models):
+    runs = [(mode, batch) for mode in given.modes for batch in _BATCHES[mode]]
+    for (mode, batch), name in itertools.product(runs, given.models):
         with contextlib.ExitStack() as stack:
             team = workers(stack, OURS, *(_STOCK if mode == "training" else peers))
             outcomes = race(
                 team,
-                ("model", name, mode == "training"),
+                ("model", name, mode == "training", batch),
                 rounds=5,
                 seconds=0.3,
                 cap=120,
@@ -47,13 +49,13 @@ def main() -> None:
             }
         ours = float(outcomes[OURS])
         cells = (
-            f"{time * 1e3:.0f} ms, {time / ours:.2f}"
+            f"{time * 1e3:.4g} ms, {time / ours:.2f}"
             if isinstance(time := outcomes.get(peer, "-"), float)
             else time
             for peer in peers
         )
         print(
-            f"| {name} {mode} | {ours * 1e3:.0f} ms |",
+            f"| {name} {mode}, batch {batch} | {ours * 1e3:.4g} ms |",
             " | ".join(cells),
             f"| {memory.pop(OURS) / min(memory.values()):.2f} |",
             flush=True,

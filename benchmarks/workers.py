@@ -13,6 +13,7 @@ import resource
 import signal
 import statistics
 import time
+import timeit
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,6 +23,7 @@ OURS = "tf_convxla"
 # The module in benchmarks.peers, and the environment.
 PEERS = {
     OURS: ("convxla", {}),
+    "tf_convxla level 0": ("convxla", {"TF_CUDNN_USE_AUTOTUNE": "0"}),
     "TensorFlow": ("tensorflow_stock", {"TF_ENABLE_ONEDNN_OPTS": "0"}),
     "TensorFlow oneDNN": ("tensorflow_stock", {"TF_ENABLE_ONEDNN_OPTS": "1"}),
     "XLA": ("xla", {}),
@@ -49,8 +51,14 @@ class _Server:
             )
         )
 
-    def model(self, name: str, training: bool) -> Any:
-        return self._start(self._module.model(name, training))
+    def model(self, name: str, training: bool, batch: int) -> Any:
+        return self._start(self._module.model(name, training, batch))
+
+    def start_serving(self) -> None:
+        self._call = self._module.server()
+
+    def time_once(self) -> float:
+        return timeit.timeit(self._call, number=1)
 
     def time(self, seconds: float) -> float:
         times, deadline = [], time.perf_counter() + seconds

@@ -5,6 +5,7 @@ load("//pip_package/bazel:rules.bzl", "COPTS")
 cc_binary(
     name = "libconvxla_testing.so",
     srcs = [
+        "native/counted_algorithm.cc",
         "native/emulated_queue.cc",
         "native/emulated_queue.h",
         "native/faulty_algorithms.cc",

@@ -8,6 +8,12 @@ from reference import KINDS
 from tf_convxla import _engine
 
 INSTRUCTION_SETS = _engine.call("cpu_info")["instruction_sets"]
+# Every set that this kind of processor can have.
+ALL_INSTRUCTION_SETS = (
+    ["neon", "neon_dot"]
+    if "neon" in INSTRUCTION_SETS
+    else ["portable", "avx2", "avx512", "avx512_vnni"]
+)
 _POOL = concurrent.futures.ThreadPoolExecutor(3)
 
 
@@ -33,6 +39,10 @@ def claimants(text, threads=1):
     return [
         candidate["name"] for candidate in candidates(text, threads) if not candidate["failure"]
     ]
+
+
+# Before any test has registered one of its own.
+ALGORITHMS = [candidate["name"] for candidate in candidates("in=1,c=1,k=1,filter=1")]
 
 
 def with_result(kind, tensors):

@@ -6,6 +6,7 @@ import dataclasses
 import engine
 import numpy as np
 import pytest
+from calls import run_python
 from epilogues import random_fused
 from reference import KINDS, Case, activate, assert_close, random_case
 
@@ -14,11 +15,14 @@ from tf_convxla import _engine, autotune
 FLOATS = ("f32", "f32", "f32", "f16", "bf16", "f64")
 
 
-@pytest.fixture(params=engine.INSTRUCTION_SETS)
+@pytest.fixture(params=engine.ALL_INSTRUCTION_SETS)
 def instruction_set(request):
+    if request.param not in engine.INSTRUCTION_SETS:
+        pytest.skip(f"this processor has no {request.param}")
+    before = _engine.call("cpu_info")["instruction_set"]
     _engine.call("set_instruction_set", request.param)
     yield request.param
-    _engine.call("set_instruction_set", engine.INSTRUCTION_SETS[-1])
+    _engine.call("set_instruction_set", before)
 
 
 def check_all(case, kind, threads=1, skip=()):
@@ -37,26 +41,96 @@ def test_random_problems(instruction_set, kind):
     for seed in range(200):
         case = random_case(seed, (*FLOATS, "i32"))
         runs.update(check_all(case, kind, 1 + seed % 3, skip=["naive"] if seed % 8 else []))
-    everything = {candidate["name"] for candidate in engine.candidates(case.text(kind))}
-    assert all(runs[name] >= 8 for name in everything), runs
+    # What these take depends on the processor, and they have tests of their own.
+    particular = {"gemm_2", "direct_2", "onednn"}
+    assert all(runs[name] >= 8 for name in set(engine.ALGORITHMS) - particular), runs
+
+
+def check_fused(fused, threads, skip=()):
+    for name in engine.claimants(fused.text, threads):
+        if name in skip:
+            continue
+        fused.tensors[2][...] = 77
+        operands = engine.operands(fused.tensors, fused.scalars)
+        _engine.call("run", fused.text, operands, engine.options(name, threads))
+        assert_close(fused.tensors[2], fused.expected, fused.out_type, f"{name} on {fused.text}")
 
 
 def test_random_fused_problems(instruction_set):
     for seed in range(160):
         fused = random_fused(random_case(seed, (*FLOATS, "i8", "i8", "i8")), seed)
-        for name in engine.claimants(fused.text):
-            if name == "naive" and seed % 8:
-                continue
-            fused.tensors[2][...] = 77
-            _engine.call(
-                "run",
-                fused.text,
-                engine.operands(fused.tensors, fused.scalars),
-                engine.options(name, 1 + seed % 2),
-            )
-            assert_close(
-                fused.tensors[2], fused.expected, fused.out_type, f"{name} on {fused.text}"
-            )
+        check_fused(fused, 1 + seed % 2, skip=["naive"] if seed % 8 else [])
+
+
+def check_exactly(case, threads=1):
+    """Sums of small integers are exact, so a single misplaced term shows. Gives the names run."""
+    random = np.random.default_rng(0)
+    tensors = [random.integers(-3, 4, shape).astype(np.float32) for shape in case.shapes]
+    names = set()
+    for kind in KINDS:
+        expected = case.solve(kind, *tensors)
+        for name in set(engine.claimants(case.text(kind), threads)) - {"naive"}:
+            result = engine.run(case, kind, tensors, algorithm=name, threads=threads)
+            # A transform rounds, by far less than one.
+            result = np.rint(result) if name.startswith("winograd") else result
+            np.testing.assert_array_equal(result, expected, f"{name} on {case.text(kind)}")
+            names.add(name)
+    return names
+
+
+def row(width, channels, out_channels, taps=1, stride=1, **rest):
+    pads = (((taps - 1) // 2, taps // 2),)
+    return Case(1, (width,), channels, out_channels, (taps,), (stride,), (1,), pads, **rest)
+
+
+def test_every_edge_of_the_register_tiles_is_exact(instruction_set):
+    names = set()
+    for pixels in (*range(1, 19), 23, 24, 25, 47, 49, 53, 55, 57, 97):
+        for columns in (5, 8, 16, 24, 32, 48, 64, 96):
+            names |= check_exactly(row(pixels, 5, columns))
+    for columns in (*range(1, 34), 47, 49, 63, 65, 80, 112, 127, 129, 200):
+        names |= check_exactly(row(29, 6, columns, taps=2))
+    for depth in range(1, 19):
+        names |= check_exactly(Case.square(1, 7, depth, 64)) | check_exactly(row(26, depth, 128))
+    assert names >= {"gemm", "gemm_2", "direct", "direct_2"}
+
+
+@pytest.mark.parametrize(("taps", "stride"), [(2, 1), (3, 1), (3, 2), (5, 1), (5, 2), (7, 1)])
+def test_every_edge_of_the_depthwise_blocks_is_exact(instruction_set, taps, stride):
+    for width in (*range(1, 36), 127, 129, 261):
+        assert "depthwise" in check_exactly(row(width, 19, 19, taps, stride, groups=19))
+
+
+@pytest.mark.parametrize("threads", [5, 16, 64])
+def test_work_divided_for_many_threads_is_exact(threads):
+    for case in (
+        Case.square(1, 7, 300, 200),
+        Case.square(2, 30, 70, 40),
+        Case.square(1, 5, 900, 330, filter=1),
+        Case.square(2, 45, 24, 88, filter=1),
+        Case.square(1, 41, 40, 96, stride=2),
+        Case.square(4, 41, 72, 72, filter=5, stride=2, groups=72),
+    ):
+        assert check_exactly(case, threads)
+
+
+@pytest.mark.skipif("onednn" not in engine.ALGORITHMS, reason="TensorFlow exports no oneDNN")
+def test_onednn_takes_an_ordinary_layer():
+    case = Case.square(2, 12, 32, 48)
+    reasons = {c["name"]: c["failure"] for c in engine.candidates(case.text("forward"))}
+    if (reasons["onednn"] or "").startswith("has only"):
+        pytest.skip(f"on this processor, oneDNN {reasons['onednn']}")
+    assert "onednn" in check_exactly(case, threads=2)
+
+
+def test_the_engine_works_without_tensorflow_and_its_onednn():
+    script = f"""
+        import runpy
+        engine = runpy.run_path({_engine.__file__!r})
+        found = engine["call"]("candidates", "in=9,c=8,k=8,filter=3", engine["Options"]())
+        print(*(candidate["name"] for candidate in found))
+    """
+    assert run_python(script)[0].split() == [n for n in engine.ALGORITHMS if n != "onednn"]
 
 
 LARGE = [
@@ -91,6 +165,9 @@ def test_problems_that_span_blocks(instruction_set, case):
         )  # Its float32 kernels are the previous set's.
     for kind in KINDS:
         assert check_all(case, kind, threads=2, skip=["naive"])
+    seed = LARGE.index(dataclasses.replace(case, dtype="f32"))
+    for dtype in (case.dtype, "i8"):
+        check_fused(random_fused(dataclasses.replace(case, dtype=dtype), seed), 2, skip=["naive"])
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,33 @@ def on_and_off(function, *arguments):
     return [record.problem for record in autotune.results()]
 
 
+@pytest.mark.parametrize("mode", COMPILED)
+@pytest.mark.parametrize(
+    "options",
+    [{"strides": 5}, {"padding": "same"}, {"padding": "causal", "dilation_rate": 2}],
+    ids=str,
+)
+def test_a_keras_conv1d_fuses(mode, options):
+    layer = keras.layers.Conv1D(6, 3, activation="relu", bias_initializer="ones", **options)
+    x = tf.random.stateless_normal([2, 41, 4], [0, 0])
+    layer.build(x.shape)
+    (problem,) = on_and_off(MODES[mode](layer), x)
+    assert ",n=2,in=41," in problem
+    assert problem.endswith(",bias,act=relu")
+
+
+@pytest.mark.parametrize(
+    ("image_axis", "filter_axis", "squeezed"),
+    [(2, 1, [2]), (1, 1, [1]), (1, 0, None), (0, 0, [0]), (1, 0, [1]), (-3, 0, [1])],
+)
+def test_other_unit_dimensions_around_a_convolution(image_axis, filter_axis, squeezed):
+    def function(x, w):
+        y = tf.nn.conv2d(tf.expand_dims(x, image_axis), tf.expand_dims(w, filter_axis), 1, "SAME")
+        return tf.nn.relu(tf.squeeze(y, squeezed))
+
+    assert on_and_off(MODES["graph"](function), X[0], W[0])
+
+
 def random_sum(random, terms):
     """Adds the terms in a random order and association."""
     terms = [terms[i] for i in random.permutation(len(terms))]

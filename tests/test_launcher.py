@@ -98,6 +98,11 @@ def test_with_one_channel_a_layout_change_is_free():
     assert simulate("n=2,in=8x8,c=1,k=6,filter=3")["converted"] == ["filter", "output"]
 
 
+def test_a_kept_filter_is_not_converted_in_each_run():
+    assert "filter" in simulate(LAYER)["converted"]
+    assert "filter" not in simulate(LAYER, form="kept")["converted"]
+
+
 def test_conversions_count_against_the_scratch_limit():
     with pytest.raises(RuntimeError, match="the limit is 1000"):
         simulate(LAYER, limit=1000)
@@ -114,14 +119,19 @@ def test_whole_plans_on_the_host(sm):
         is_product = "gemm" in engine.claimants(case.text("forward"))
         products += is_product
         for kind in KINDS:
-            for form in ["symmetric" * (seed % 2), *["gemm"] * is_product]:
+            kept = " kept" * (seed % 4 < 2 and kind != "backward_filter")
+            for form in ["symmetric" * (seed % 2) + kept, *["gemm"] * is_product]:
                 given, result = engine.with_result(kind, tensors)
                 simulate(case.text(kind), sm, seed % 3 == 0, form, operands=engine.operands(given))
                 assert_close(
                     result, case.solve(kind, *tensors), case.dtype, f"{form} {case.text(kind)}"
                 )
         fused = random_fused(random_case(seed, ("f32", "f64", "bf16", "i8")), seed)
-        for form in ("symmetric", "unfused", *["gemm"] * (is_product and fused.case.dtype != "i8")):
+        for form in (
+            "symmetric",
+            "unfused" + " kept" * (seed % 2),
+            *["gemm"] * (is_product and fused.case.dtype != "i8"),
+        ):
             fused.tensors[2][...] = 77
             simulate(
                 fused.text,

@@ -67,7 +67,7 @@ def test_counters_and_records():
 def test_the_key_has_all_that_changes_the_candidates():
     run(), run(threads=2)
     autotune.configure(allow_transforms=False)
-    assert run().algorithm == "direct"
+    assert "allow_transforms is off" in failures(run())["winograd_6"]
     autotune.configure(workspace_limit=1000)
     assert "the limit is 1000" in failures(run())["direct"]
     assert autotune.stats().misses == 4

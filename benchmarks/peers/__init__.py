@@ -1,7 +1,8 @@
 """The libraries that are compared, each in a module with the same functions.
 
 `layer(case, x, w, y)` takes NumPy arrays in NHWC and HWIO. It returns a call to time and a function
-that brings the call's result to that layout. `model(name, training)` returns the same for a network.
+that brings the call's result to that layout. `model(name, training, batch)` returns the same for
+a network.
 """
 
 from collections.abc import Callable

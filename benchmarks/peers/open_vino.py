@@ -69,12 +69,12 @@ def layer(case: Case, x: Any, w: Any, y: Any) -> Prepared:
     )
 
 
-def model(name: str, training: bool) -> Prepared:
+def model(name: str, training: bool, batch: int) -> Prepared:
     from benchmarks.peers import tensorflow_stock  # Layers need no TensorFlow in this process.
 
     if training:
         raise NotImplementedError("it does not train")
-    net, images = tensorflow_stock.network(name)
+    net, images = tensorflow_stock.network(name, batch)
     with tempfile.TemporaryDirectory() as folder:
         net.export(folder, verbose=False)
         converted = openvino.Core().read_model(folder)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import functools
 import timeit
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -61,17 +63,17 @@ def prepare(module: Any, case: Case, x: Any, w: Any, y: Any, jit_compile: bool =
 layer = functools.partial(prepare, tf.compat.v1.nn)
 
 
-def network(name: str) -> tuple[Any, tf.Tensor]:
-    """With seeded random weights, and a batch of 4 images."""
+def network(name: str, batch: int) -> tuple[Any, tf.Tensor]:
+    """With seeded random weights, and a batch of images."""
     keras.utils.set_random_seed(0)
-    images = np.random.default_rng(0).standard_normal((4, 224, 224, 3), np.float32)
+    images = np.random.default_rng(0).standard_normal((batch, 224, 224, 3), np.float32)
     return getattr(keras.applications, name)(weights=None, classifier_activation=None), tf.constant(
         images
     )
 
 
-def model(name: str, training: bool) -> Prepared:
-    net, images = network(name)
+def model(name: str, training: bool, batch: int) -> Prepared:
+    net, images = network(name, batch)
     if not training:
         return functools.partial(tf.function(net), images), np.asarray
     # With a rate of 0 every step does the same work, and gives the same result.
@@ -82,9 +84,23 @@ def model(name: str, training: bool) -> Prepared:
         with tf.GradientTape() as tape:
             logits = net(images, training=True)
             loss = tf.reduce_mean(
-                tf.nn.sparse_softmax_cross_entropy_with_logits([0, 1, 2, 3], logits)
+                tf.nn.sparse_softmax_cross_entropy_with_logits(tf.range(batch), logits)
             )
         optimizer.apply(tape.gradient(loss, net.trainable_variables), net.trainable_variables)
         return logits
 
     return functools.partial(step, images), np.asarray
+
+
+def server() -> Callable[[], None]:
+    """After one warm-up, each call serves 8 new requests of 1 to 4 images, 48 to 159 a side."""
+    net = keras.applications.ResNet50(weights=None, include_top=False)
+    serve = tf.function(net, input_signature=[tf.TensorSpec([None, None, None, 3])])
+    serve(tf.ones([1, 128, 128, 3]))
+    random, pool = np.random.default_rng(0), concurrent.futures.ThreadPoolExecutor(4)
+
+    def call() -> None:
+        shapes = [(random.choice([1, 1, 2, 4]), *random.integers(48, 160, 2), 3) for _ in range(8)]
+        list(pool.map(lambda shape: serve(tf.ones(shape)), shapes))
+
+    return call

@@ -34,7 +34,8 @@ void FilterWatch::DropEmptied(Seen& seen) {
   seen.formats.erase(std::remove_if(seen.formats.begin(), seen.formats.end(), emptied),
                      seen.formats.end());
   if (!seen.formats.empty()) return;
-  patience_ = seen.hits < kHitsThatPay ? std::min(2 * patience_, kMostPatience) : 1;
+  patience_ =
+      seen.hits < kHitsThatPay ? std::clamp(2 * seen.patience, patience_, kMostPatience) : 1;
   seen = {};
 }
 
@@ -71,6 +72,7 @@ void FilterWatch::Add(const void* filter, std::shared_ptr<KeptFilter> kept) {
   if (!kept) {
     seen.repeats = -kCallsBeforeRetry;
   } else if (std::find(seen.formats.begin(), seen.formats.end(), kept) == seen.formats.end()) {
+    seen.patience = patience_;
     seen.formats.push_back(std::move(kept));
   }
 }

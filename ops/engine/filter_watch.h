@@ -33,7 +33,7 @@ class FilterWatch {
   struct Seen {
     uint64_t sample = 0;
     int64_t repeats = 0;
-    int64_t hits = 0;
+    int64_t patience = 1, hits = 0;  // When it was kept, and since.
     std::vector<std::shared_ptr<KeptFilter>> formats;
   };
   void DropEmptied(Seen& seen);

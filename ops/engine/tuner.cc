@@ -101,20 +101,26 @@ std::vector<Cache::Entry> Tuner::Records(const Problem& problem, const Planner& 
   // engines are tuned to the exact shape.
   const bool nearby = !planner.deterministic() && !device.is_gpu;
   std::vector<Cache::Entry> records;
-  const auto add = [&](const std::string& context, bool only_loaded) {
-    const Cache::Entry exact = cache_.Find(device, context, problem);
+  const auto add = [&](const Problem& sought, const std::string& context, bool only_loaded) {
+    const Cache::Entry exact = cache_.Find(device, context, sought);
     const Cache::Entry near = nearby && (!exact || exact->postponed)
-                                  ? cache_.FindNearby(device, context, problem)
+                                  ? cache_.FindNearby(device, context, sought)
                                   : nullptr;
     for (const Cache::Entry& record : {near, exact}) {
       if (!record || (only_loaded && !record->loaded)) continue;
       if (!(planner.deterministic() && record->timed)) records.push_back(record);
     }
   };
-  add(planner.Context(problem), false);
+  add(problem, planner.Context(problem), false);
+  if (!cache_.has_loaded()) return records;
   // A file is there to spare the tuning, whether or not the filter was kept when it was made.
-  if (cache_.has_loaded())
-    add(planner.WithKeptFilter(!planner.resources().kept_filter).Context(problem), true);
+  add(problem, planner.WithKeptFilter(!planner.resources().kept_filter).Context(problem), true);
+  // Some files have a 1-D layer as tf.nn.conv1d writes it: bare, with a height of 1.
+  if (problem.rank == 1 && problem.is_forward() && problem.type != DType::kI8) {
+    Problem stock = problem.WithoutEpilogue(DType::kF32);
+    stock.rank = 2;
+    add(stock, planner.WithKeptFilter(false).Context(problem), true);
+  }
   return records;
 }
 

@@ -117,11 +117,6 @@ def fold_unit_height(graph: Graph, convolution: Convolution) -> None:
     geometry = convolution.geometry
     if convolution.op != FORWARD or geometry.rank != 2 or any(geometry.explicit_paddings[:2]):
         return
-    height = -2 if geometry.channels_first else -3
-
-    def is_height(axis: Any) -> bool:
-        return np.size(axis) == 1 and np.ravel(axis)[0] in (height, height + 4)
-
     expanded = Op("ExpandDims", anything("x"), constant("axis"))
     image, weights = (expanded(graph, tensor) for tensor in convolution.inputs)
     after = Op("Squeeze", output_of(convolution.node)).match(
@@ -130,11 +125,10 @@ def fold_unit_height(graph: Graph, convolution: Convolution) -> None:
     if not image or not weights or not after or "squeeze_dims" not in after["node"].attr:
         return
     squeezed = list(after["node"].attr["squeeze_dims"].list.i)
-    if (
-        is_height(image["axis"])
-        and is_height(squeezed)
-        and np.ravel(weights["axis"]).tolist() == [0]
-    ):
+    axes = [np.ravel(given).tolist() for given in (image["axis"], weights["axis"], squeezed)]
+    # Counted from the end, so that it is the height whatever the number of batch dimensions.
+    height = -2 if geometry.channels_first else -3
+    if axes == [[height], [0], [height]]:
         convolution.geometry = geometry._replace(
             strides=geometry.strides[1:],
             dilations=geometry.dilations[1:],

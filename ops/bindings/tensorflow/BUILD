@@ -5,6 +5,7 @@ convxla_library(
     srcs = glob(["*.cc", "*.h"], exclude = ["broadcast_epilogue.*"]),
     alwayslink = True,
     copts = TENSORFLOW_COPTS,
+    linkopts = ["-ldl"],
     visibility = ["//ops:__pkg__"],
     deps = [
         ":broadcast_epilogue",

@@ -5,7 +5,6 @@
 
 #include "ops/bindings/tensorflow/filter_sources.h"
 #include "ops/engine/engine.h"
-#include "tensorflow/core/common_runtime/dma_helper.h"
 #include "tensorflow/core/util/determinism.h"
 #include "tsl/platform/tensor_float_32_utils.h"
 #include "xla/stream_executor/stream.h"
@@ -33,17 +32,6 @@ std::unique_ptr<Device> CpuDeviceOf(tf::OpKernelContext* context) {
     pool->Schedule(std::move(task));
   };
   return MakeCpuDevice({workers->num_threads, schedule}, AllocatorOf(context));
-}
-
-// TensorFlow writes a buffer in place only while it has a single reference. That says nothing of
-// memory that it has borrowed, as from NumPy or DLPack.
-std::optional<FilterBuffer> CountedBuffer(const tf::Tensor& tensor) {
-  auto* const buffer = const_cast<tf::TensorBuffer*>(tf::DMAHelper::buffer(&tensor));
-  if (!buffer || !buffer->root_buffer()->OwnsMemory()) return std::nullopt;
-  return FilterBuffer{
-      buffer->root_buffer(), [](void* root) { static_cast<tf::TensorBuffer*>(root)->Ref(); },
-      [](void* root) { static_cast<tf::TensorBuffer*>(root)->Unref(); },
-      [](void* root) { return static_cast<tf::TensorBuffer*>(root)->RefCountIsOne(); }};
 }
 
 // The input of a gradient that holds the sizes of its result, or -1.
@@ -114,8 +102,8 @@ void ConvKernel::Launch(tf::OpKernelContext* context, const Planned& planned,
                              attributes_.tensor_cores && tsl::tensor_float_32_execution_enabled(),
                              tf::OpDeterminismRequired()};
   std::optional<Primitive::Keeping> keeping;
-  if (kind_ != Kind::kBackwardFilter && !trains_ && !MayBeWrittenInPlace(known_filter_source_)) {
-    if (const auto buffer = CountedBuffer(context->input(1)))
+  if (kind_ != Kind::kBackwardFilter && !trains_) {
+    if (const auto buffer = TrustedBuffer(context->input(1), known_filter_source_))
       keeping.emplace(Primitive::Keeping{filters_, *buffer});
   }
   const auto run = [&](Device& device) {

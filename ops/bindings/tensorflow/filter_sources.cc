@@ -1,9 +1,13 @@
 #include "ops/bindings/tensorflow/filter_sources.h"
 
+#include <dlfcn.h>
+
 #include <atomic>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
+#include "tensorflow/c/tf_tensor_internal.h"
+#include "tensorflow/core/common_runtime/dma_helper.h"
 #include "tensorflow/core/common_runtime/optimization_registry.h"
 
 namespace convxla {
@@ -49,10 +53,57 @@ class FilterSourcePass : public tf::GraphOptimizationPass {
 // By then calls are inlined, and what no fetch needs is pruned.
 REGISTER_OPTIMIZATION(tf::OptimizationPassRegistry::POST_REWRITE_FOR_EXEC, 0, FilterSourcePass);
 
+// TensorFlow keeps the lender of a borrowed buffer private. Only an explicit instantiation may name
+// a private member.
+using Deallocator = void (*)(void*, size_t, void*);
+std::pair<Deallocator, void*> LenderOf(const TF_ManagedBuffer& buffer);
+template <auto kDeallocator, auto kArgument>
+struct LenderAccess {
+  friend std::pair<Deallocator, void*> LenderOf(const TF_ManagedBuffer& buffer) {
+    return {buffer.*kDeallocator, buffer.*kArgument};
+  }
+};
+template struct LenderAccess<&TF_ManagedBuffer::deallocator_, &TF_ManagedBuffer::deallocator_arg_>;
+
+// How an ndarray begins, which is part of NumPy's binary interface.
+struct NumpyArray {
+  intptr_t references;
+  void *type, *data;
+  int rank;
+  void *sizes, *strides, *base, *element_type;
+  int flags;
+  void* weak_references;
+};
+
+// Weights that come from NumPy, as loaded ones do, are copied to a new array, which TensorFlow then
+// borrows if it happens to be aligned. Nobody else can reach that array, now or later.
+bool IsPrivateNumpyCopy(const tf::TensorBuffer& buffer) {
+  static const auto numpy_deallocator = [] {
+    void* const library = dlopen("lib_pywrap_tensorflow_common.so", RTLD_LAZY | RTLD_NOLOAD);
+    return library ? dlsym(library, "_ZN10tensorflow18DelayedNumpyDecrefEPvmS0_") : nullptr;
+  }();
+  const auto* const borrowed = dynamic_cast<const TF_ManagedBuffer*>(&buffer);
+  if (!borrowed || !numpy_deallocator) return false;
+  const auto [deallocator, lender] = LenderOf(*borrowed);
+  if (reinterpret_cast<void*>(deallocator) != numpy_deallocator) return false;
+  constexpr int kOwnsData = 0x4;
+  const auto& array = *static_cast<const NumpyArray*>(lender);
+  return array.references == 1 && array.data == buffer.data() && !array.base &&
+         (array.flags & kOwnsData) && !array.weak_references;
+}
+
 }  // namespace
 
-bool MayBeWrittenInPlace(bool known_source) {
-  return in_place_ops_seen || (reference_variables_seen && !known_source);
+std::optional<FilterBuffer> TrustedBuffer(const tf::Tensor& filter, bool known_source) {
+  if (in_place_ops_seen || (reference_variables_seen && !known_source)) return std::nullopt;
+  auto* const buffer = const_cast<tf::TensorBuffer*>(tf::DMAHelper::buffer(&filter));
+  if (!buffer) return std::nullopt;
+  tf::TensorBuffer* const root = buffer->root_buffer();
+  if (!root->OwnsMemory() && !IsPrivateNumpyCopy(*root)) return std::nullopt;
+  return FilterBuffer{
+      root, [](void* held) { static_cast<tf::TensorBuffer*>(held)->Ref(); },
+      [](void* held) { static_cast<tf::TensorBuffer*>(held)->Unref(); },
+      [](void* held) { return static_cast<tf::TensorBuffer*>(held)->RefCountIsOne(); }};
 }
 
 }  // namespace convxla

@@ -1,6 +1,11 @@
-// What a graph tells about whether its filters can be kept.
+// Whether a filter can be kept, from its memory and from the graph that it is in.
 #ifndef OPS_BINDINGS_TENSORFLOW_FILTER_SOURCES_H_
 #define OPS_BINDINGS_TENSORFLOW_FILTER_SOURCES_H_
+
+#include <optional>
+
+#include "ops/engine/kept_filters.h"
+#include "tensorflow/core/framework/tensor.h"
 
 namespace convxla {
 
@@ -10,9 +15,10 @@ constexpr char kTrainsAttribute[] = "_convxla_trains";
 // Another: the filter is a constant or a resource variable's value, at most reshaped.
 constexpr char kKnownSourceAttribute[] = "_convxla_known_filter_source";
 
-// Whether a filter may be changed behind the back of those that hold a reference to it. Reference
-// variables and the Inplace ops are the parts of TensorFlow that write so.
-bool MayBeWrittenInPlace(bool known_source);
+// The filter's buffer, unless it may be changed behind the back of those that refer to it.
+// TensorFlow writes a buffer in place only while it has a single reference, except for reference
+// variables and the Inplace ops. That says nothing of memory that it has borrowed.
+std::optional<FilterBuffer> TrustedBuffer(const tensorflow::Tensor& filter, bool known_source);
 
 }  // namespace convxla
 

@@ -1,0 +1,60 @@
+"""Files that earlier releases wrote. They are never made anew."""
+
+import json
+
+import engine
+import keras
+import numpy as np
+import tensorflow as tf
+from calls import ROOT
+from reference import KINDS, Case, assert_close
+
+import tf_convxla
+from tf_convxla import _engine, autotune
+
+DATA = ROOT / "tests/data"
+IMAGE = np.sin(np.arange(72, dtype=np.float32)).reshape(1, 6, 6, 2)
+
+
+def test_a_keras_file_with_each_layer():
+    model = keras.models.load_model(DATA / "layers_v1.keras")
+    assert_close(model(IMAGE), np.load(DATA / "layers_v1_result.npy"))
+
+
+def test_a_saved_model_with_each_op():
+    assert b"ConvxlaRewrittenConv" in (DATA / "ops_v1/saved_model.pb").read_bytes()
+    loaded = tf.saved_model.load(str(DATA / "ops_v1"))
+    w = np.cos(np.arange(36)).reshape(3, 3, 2, 2)
+    y, dx, dw = (Case.square(1, 6, 2, 2).solve(kind, IMAGE, w, IMAGE) for kind in KINDS)
+    fused = np.maximum(y + IMAGE + [1, -1], 0)
+    for actual, expected in zip(loaded.ops(IMAGE), (y, fused, dx, dw), strict=True):
+        assert_close(actual, expected)
+    assert loaded.total() == 8 * 17  # Its dataset gives 2x2x2 of relu(18 - 1).
+
+
+def test_a_denylist():
+    autotune.configure(denylist=DATA / "denylist_v1.txt")
+    claimants = engine.claimants(Case.square(2, 20, 32, 32).text("forward"))
+    assert "direct" in claimants
+    assert "winograd_6" not in claimants
+
+
+def test_a_tuning_file_still_spares_the_tuning(tmp_path):
+    content = json.loads((DATA / "autotune_v1.json").read_text())
+    content["entries"][0]["device"] = _engine.call("cpu_info")["device"]
+    (tmp_path / "tuned.json").write_text(json.dumps(content))
+    autotune.load(tmp_path / "tuned.json")
+    case = Case.square(8, 56, 64, 64)
+    engine.run(case, "forward", case.tensors(), threads=2)
+    assert (autotune.stats().hits, autotune.stats().trials) == (1, 0)
+
+
+def test_a_1d_layer_that_was_tuned_with_a_height_is_not_tuned_again(tmp_path):
+    x, w = tf.ones([2, 50, 8]), tf.ones([3, 8, 8])
+    tf_convxla.conv2d(x[:, None], w[None], 1, "SAME")
+    autotune.save(tmp_path / "tuned.json")
+    autotune.clear()
+    autotune.load(tmp_path / "tuned.json")
+    tf_convxla.enable()
+    tf.function(lambda: tf.nn.relu(tf.nn.conv1d(x, w, 1, "SAME")))()
+    assert (autotune.stats().hits, autotune.stats().misses) == (1, 0)
