@@ -23,7 +23,7 @@ def forward(input: Any, filters: Any, geometry: Geometry, name: str | None = Non
 def _eager_sizes(_: context.Context, sizes: tuple[int, ...]) -> tf.Tensor:
     """Making this tensor takes longer than a small convolution."""
     with tf.device("/CPU:0"):
-        return tf.constant(sizes, tf.int64)
+        return tf.constant(sizes)
 
 
 def _sizes(name: str, sizes: Any) -> tf.Tensor:

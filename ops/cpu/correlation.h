@@ -15,9 +15,11 @@ struct CorrelationAxis {
   int64_t pad;                                   // On the low side; may be negative.
   int64_t input_step, output_step, filter_step;  // In memory.
 
-  bool reads_padding() const {
-    return pad > 0 || (output - 1) * stride + (taps - 1) * dilation - pad >= input;
+  // For the outputs from `begin` to `end`, or for all.
+  bool reads_padding(int64_t begin, int64_t end) const {
+    return begin * stride < pad || (end - 1) * stride + (taps - 1) * dilation - pad >= input;
   }
+  bool reads_padding() const { return reads_padding(0, output); }
 };
 
 // output[n, x, g, k] = sum over t, c of input[n, x * stride + t * dilation - pad, g, c] *

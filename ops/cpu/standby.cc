@@ -9,6 +9,8 @@ namespace {
 
 // A few times what it takes to wake a thread, and more than Python takes between two eager ops.
 constexpr std::chrono::microseconds kStandbyTime{300};
+// After this a thread goes back to its pool, which may have other work or be waiting to close.
+constexpr std::chrono::milliseconds kLongestTurn{20};
 
 // Where one thread can stand by. Each worker has its own, so a thread goes on with the same part of
 // the images from layer to layer, and finds them in its cache.
@@ -43,9 +45,11 @@ void Help(std::shared_ptr<SharedWork> work, int worker) {
   Post* const post = worker < kPosts && PostOf(worker).Change(Post::kVacant, Post::kAway)
                          ? &PostOf(worker)
                          : nullptr;
+  const auto end_of_turn = std::chrono::steady_clock::now() + kLongestTurn;
   while (work) {
     const int64_t done = work->Work(worker);
-    const bool stands_by = post && work->stands_by();
+    const bool stands_by =
+        post && work->stands_by() && std::chrono::steady_clock::now() < end_of_turn;
     // Before the report, after which the next loop may begin at once.
     if (post) post->state = stands_by ? Post::kWaiting : Post::kVacant;
     work->Report(done);

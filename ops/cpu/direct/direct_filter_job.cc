@@ -50,7 +50,8 @@ DirectFilterJob::DirectFilterJob(const Problem& problem, const Correlation& c,
   }
   const int64_t columns = panel_runs_.block * panels_.block;
   const int64_t pitch = channels_.block % 32 ? channels_.block : SpreadPitch(channels_.block);
-  patch_ = Patch(c, blocks_[0], pitch, Patch::CanBeInPlace(c, problem.type) && c.in_channels <= 32);
+  patch_ = Patch(c, blocks_[0], pitch,
+                 Patch::CanBeInPlace(c, problem.type) && !c.reads_padding() && c.in_channels <= 32);
   // Pixels a multiple of 64 elements apart crowd into few sets of the cache, which matters if they
   // are read many times.
   const PixelBlock block = blocks_[0];

@@ -109,9 +109,10 @@ void DirectJob::ChooseTasks(const Problem& problem, const Resources& resources) 
                         (c_.taps() == 1 || (c_.groups == 1 && channels_.count() == 1));
   for (;; pixels /= 2) {
     blocks_ = PixelBlocks(c_, pixels);
-    patch_ = Patch(c_, blocks_[0], Elements(channels_.block), in_place);
+    patch_ = Patch(c_, blocks_[0], Elements(channels_.block), in_place && !c_.reads_padding());
     if (patch_.elements() * bytes <= CacheBytes() / 2 || pixels <= 2 * kRowsOfAllTiles) break;
   }
+  if (in_place && c_.reads_padding()) inner_patch_.emplace(c_, blocks_[0], c_.in_channels, true);
 }
 
 std::string DirectJob::layout() const {
@@ -167,13 +168,14 @@ int64_t DirectJob::PanelOffset(int64_t group, int64_t panel, int64_t channel_blo
   return ((group * channels_.count() + channel_block) * panels_.count() + panel) * panel_bytes_;
 }
 
-void DirectJob::FillTables(const PixelBlock& block, int64_t* sources, int64_t* targets) const {
+void DirectJob::FillTables(const Patch& patch, const PixelBlock& block, int64_t* sources,
+                           int64_t* targets) const {
   const int64_t bytes = kernels_.element_bytes;
-  const int64_t source_step = patch_.column_step() * bytes, target_step = c_.axes[2].output_step;
+  const int64_t source_step = patch.column_step() * bytes, target_step = c_.axes[2].output_step;
   int64_t* const end = sources + RoundUp(block.pixels(), kDotRows);
   for (int64_t plane = 0; plane < block.planes.size; ++plane) {
     for (int64_t row = 0; row < block.rows.size; ++row) {
-      int64_t source = patch_.RowOffset(block, plane, row) * bytes;
+      int64_t source = patch.RowOffset(block, plane, row) * bytes;
       int64_t target =
           c_.OutputOffset(block.planes.begin + plane, block.rows.begin + row, block.columns.begin);
       for (int64_t x = block.columns.size; x > 0; --x) {
@@ -186,21 +188,22 @@ void DirectJob::FillTables(const PixelBlock& block, int64_t* sources, int64_t* t
   std::fill(sources, end, sources[-1]);
 }
 
-void DirectJob::DescribeSum(int64_t depth, int64_t* segments, Product& product) const {
+void DirectJob::DescribeSum(const Patch& patch, int64_t depth, int64_t* segments,
+                            Product& product) const {
   // Where a row of taps lies contiguous in the patch it is one segment.
-  const int64_t joined = patch_.width_tap_step() == depth ? c_.axes[2].taps : 1;
+  const int64_t joined = patch.width_tap_step() == depth ? c_.axes[2].taps : 1;
   const int64_t run = depth * joined;
   product.length = run < kShortestSegment && joined < c_.taps() && !narrow_ ? 1 : run;
   product.segment_count = c_.taps() * depth / product.length;
   product.segments = segments;
   for (int64_t tap = 0; tap < c_.taps(); tap += joined) {
-    const int64_t start = patch_.TapOffset(tap);
+    const int64_t start = patch.TapOffset(tap);
     for (int64_t i = 0; i < run; i += product.length) *segments++ = start + i;
   }
 }
 
-void DirectJob::Sweep(const Call& call, Product product, int64_t pixels, Range columns, bool last,
-                      Prefetcher& ahead) const {
+void DirectJob::Sweep(const Call& call, const Patch& patch, Product product, int64_t pixels,
+                      Range columns, bool last, Prefetcher& ahead) const {
   const int64_t bytes = kernels_.element_bytes, steps = product.segment_count * product.length;
   const int64_t* const sources = product.row_offsets;
   const int64_t* const targets = product.to.offsets;
@@ -218,8 +221,8 @@ void DirectJob::Sweep(const Call& call, Product product, int64_t pixels, Range c
                               : tile_rows;
   ahead.Start(CeilDiv(pixels, at_once));
   // Read in place, the input of the tile after next is fetched by the tiles of this one.
-  const bool fetches_input = !product.prefetch && patch_.in_place();
-  const int64_t tile_bytes = tile_rows * patch_.column_step() * bytes;
+  const bool fetches_input = !product.prefetch && patch.in_place();
+  const int64_t tile_bytes = tile_rows * patch.column_step() * bytes;
   product.prefetch_step =
       std::min<int64_t>(fetches_input ? CeilDiv(tile_bytes, steps * panels)
                                       : CeilDiv(panels_.block * bytes, CeilDiv(pixels, tile_rows)),
@@ -255,17 +258,18 @@ void DirectJob::RunTask(const Call& call, const char* prepared, int64_t task, in
                          panels_[run.end() - 1].end() - first_column};
   int64_t* const sources = At<int64_t>(local, tables_at_);
   int64_t* const targets = sources + table_entries_;
-  FillTables(block, sources, targets);
+  const Patch& patch = PatchFor(block);
+  FillTables(patch, block, sources, targets);
 
   Prefetcher ahead;
   for (int64_t channel_block = 0; channel_block < channels_.count(); ++channel_block) {
     const Range channels = channels_[channel_block];
     const int64_t depth = Elements(channels.size);
     Product product{};
-    product.a = patch_.Fill(call, block, {group * c_.in_channels + channels.begin, channels.size},
-                            local + patch_at_);
+    product.a = patch.Fill(call, block, {group * c_.in_channels + channels.begin, channels.size},
+                           local + patch_at_);
     product.row_offsets = sources;
-    DescribeSum(depth, targets + table_entries_, product);
+    DescribeSum(patch, depth, targets + table_entries_, product);
     char* const own_panels = local + panels_at_;
     for (int64_t i = 0; !prepared && i < run.size; ++i)
       PackPanel(call, group, channels, panels_[run.begin + i], own_panels + i * panel_bytes_);
@@ -289,12 +293,12 @@ void DirectJob::RunTask(const Call& call, const char* prepared, int64_t task, in
       const int64_t first = next_panel * panels_.block;
       ahead.AddFilter(call, c_, group, channels_[next_channels],
                       {first, std::min(run.size * panels_.block, c_.out_channels - first)});
-    } else if (!patch_.in_place() && blocks > 1) {
+    } else if (!patch.in_place() && blocks > 1) {
       ahead.AddInput(call, c_, blocks_[next_block], channels_[next_channels]);
     }
-    if (new_panels && prepared && (blocks <= 2 || !patch_.in_place()))
+    if (new_panels && prepared && (blocks <= 2 || !patch.in_place()))
       product.prefetch = prepared + PanelOffset(group, next_panel, next_channels);
-    Sweep(call, product, block.pixels(), columns, last, ahead);
+    Sweep(call, patch, product, block.pixels(), columns, last, ahead);
   }
 }
 

@@ -1,6 +1,8 @@
 #ifndef OPS_CPU_DIRECT_DIRECT_JOB_H_
 #define OPS_CPU_DIRECT_DIRECT_JOB_H_
 
+#include <optional>
+
 #include "ops/cpu/direct/patch.h"
 #include "ops/cpu/jobs.h"
 #include "ops/cpu/prefetcher.h"
@@ -32,11 +34,15 @@ class DirectJob {
   double Cost() const;
   void PackPanel(const Call& call, int64_t group, Range channels, Range columns, char* to) const;
   int64_t PanelOffset(int64_t group, int64_t panel, int64_t channel_block) const;
-  void FillTables(const PixelBlock& block, int64_t* sources, int64_t* targets) const;
-  void DescribeSum(int64_t depth, int64_t* segments, Product& product) const;
+  const Patch& PatchFor(const PixelBlock& block) const {
+    return inner_patch_ && !Patch::ReadsPadding(c_, block) ? *inner_patch_ : patch_;
+  }
+  void FillTables(const Patch& patch, const PixelBlock& block, int64_t* sources,
+                  int64_t* targets) const;
+  void DescribeSum(const Patch& patch, int64_t depth, int64_t* segments, Product& product) const;
   // One block of channels of a task. Unless product.prefetch is given, it fetches its own input.
-  void Sweep(const Call& call, Product product, int64_t pixels, Range columns, bool last,
-             Prefetcher& ahead) const;
+  void Sweep(const Call& call, const Patch& patch, Product product, int64_t pixels, Range columns,
+             bool last, Prefetcher& ahead) const;
 
   const Correlation& c_;
   const ProductKernels& kernels_;
@@ -45,6 +51,7 @@ class DirectJob {
   Split channels_, panels_, panel_runs_;
   PixelBlocks blocks_;
   Patch patch_;
+  std::optional<Patch> inner_patch_;  // In place, for the blocks that touch no padding.
   int64_t panel_bytes_;
   // Whether the filter is packed once for all tasks. When few blocks of pixels use it and it is not
   // kept, each task packs its own part instead, which then never leaves the cache.

@@ -34,6 +34,11 @@ Patch::Patch(const Correlation& c, const PixelBlock& largest, int64_t pitch, boo
   elements_ = in_place ? 0 : step * largest.planes.size;
 }
 
+bool Patch::ReadsPadding(const Correlation& c, const PixelBlock& block) {
+  return c.axes[0].reads_padding() || c.axes[1].reads_padding(block.rows.begin, block.rows.end()) ||
+         c.axes[2].reads_padding(block.columns.begin, block.columns.end());
+}
+
 int64_t Patch::RowOffset(const PixelBlock& block, int64_t plane, int64_t row) const {
   if (!in_place_)
     return plane * axes_[0].per_output * steps_[0] + row * axes_[1].per_output * steps_[1];

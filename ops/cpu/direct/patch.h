@@ -33,10 +33,11 @@ class Patch {
   // patch is the input itself and nothing is copied.
   Patch(const Correlation& c, const PixelBlock& largest, int64_t pitch, bool in_place);
 
-  // Whether the input is already in the form that the kernels read.
+  // Whether the input is already in the form that the kernels read, padding aside.
   static bool CanBeInPlace(const Correlation& c, DType type) {
-    return SizeOf(type) >= 4 && c.input_channel_step == 1 && !c.reads_padding();
+    return SizeOf(type) >= 4 && c.input_channel_step == 1;
   }
+  static bool ReadsPadding(const Correlation& c, const PixelBlock& block);
 
   bool in_place() const { return in_place_; }
   double elements() const { return elements_; }
