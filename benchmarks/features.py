@@ -83,7 +83,7 @@ def _tiny_nodes() -> None:
     steps: dict[str, Callable[[Any], Any]] = {
         "bare": lambda y: tf_convxla.conv2d(y, w, 1, "SAME"),
         "fused by enable()": lambda y: tf.nn.relu(tf.nn.conv2d(y, w, 1, "SAME") + bias),
-        "a stock Tanh": tf.tanh,
+        "a stock Maximum": lambda y: tf.maximum(y, w),
     }
 
     def chain(step: Callable[[Any], Any], length: int) -> Callable[[], Any]:

@@ -13,13 +13,13 @@ _ROUNDS = 12
 @report_stolen_time()
 def main() -> None:
     with contextlib.ExitStack() as stack:
-        team = workers(stack, OURS, "tf_convxla level 0", "TensorFlow", "TensorFlow oneDNN")
+        team = workers(stack, OURS, "tf_convxla level 0", "TensorFlow")
         for worker in team.values():
             worker.ask("start_serving", cap=600)
         totals = dict.fromkeys(team, 0.0)
         for number in range(_ROUNDS):
             for name in list(team)[:: -1 if number % 2 else 1]:
-                totals[name] += team[name].ask("time_once", cap=600)
+                totals[name] += team[name].ask("time_once")
     for name, seconds in totals.items():
         print(f"{name}: {seconds:.2f} s, our speed over it {seconds / totals[OURS]:.2f}")
 

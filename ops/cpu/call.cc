@@ -14,8 +14,9 @@ namespace {
 constexpr double kCyclesPerWorker = 30e3;
 
 OutputStage MakeStage(const Problem& problem, const Operands& operands) {
-  OutputStage stage{ActiveKernels().store, operands.result(problem.kind), problem.result().type,
-                    true, 1};
+  OutputStage stage{ActiveKernels().store, operands.result(problem.kind),
+                    problem.kind == Kind::kFused ? problem.epilogue.out_type : problem.type, true,
+                    1};
   if (problem.kind != Kind::kFused) return stage;
   const Epilogue& epilogue = problem.epilogue;
   stage.scale = static_cast<float>(operands.scale);
@@ -53,7 +54,7 @@ Call::Call(const Problem& problem, const Operands& operands, void* scratch, Devi
       device_(device),
       input_(problem.kind == Kind::kBackwardInput ? operands.output : operands.input),
       element_bytes_(SizeOf(problem.type)),
-      channel_step_(problem.result().strides[4]),
+      channel_step_(problem.layout == Layout::kChannelsLast ? 1 : problem.result().strides[4]),
       stage_(MakeStage(problem, operands)),
       has_vector_stage_(channel_step_ == 1 && stage_.type != DType::kF64 &&
                         stage_.type != DType::kI32) {}

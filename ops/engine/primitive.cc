@@ -2,6 +2,7 @@
 
 #include <tuple>
 
+#include "ops/core/arithmetic.h"
 #include "ops/core/error.h"
 #include "ops/core/problem_text.h"
 #include "ops/cpu/cpu_device.h"
@@ -97,7 +98,7 @@ std::shared_ptr<const Primitive::Plans> Primitive::Current(const Operands& opera
 
 void Primitive::Run(const Operands& given, const BackendConfig& config, Device& device,
                     void* scratch, const Keeping* keeping) {
-  if (problem_.is_empty()) return RunEmpty(problem_, given, device);
+  if (is_empty_) return RunEmpty(problem_, given, device);
   Tuner& tuner = Tuner::Get();
   const bool on_cpu = !device.description().is_gpu;
   const std::shared_ptr<const Plans> plans = Current(given, config, device, keeping != nullptr);
@@ -105,8 +106,8 @@ void Primitive::Run(const Operands& given, const BackendConfig& config, Device& 
   Memory prepared;
   if (keeping && plans->kept) {
     const Plan& plan = *plans->kept;
-    FilterWatch::Sighting sighting = keeping->watch.See(
-        given.filter, on_cpu ? problem_.filter().bytes() : 0, plans->kept_format);
+    FilterWatch::Sighting sighting =
+        keeping->watch.See(given.filter, on_cpu ? filter_bytes_ : 0, plans->kept_format);
     prepared = std::move(sighting.prepared);
     if (sighting.steady) {
       const auto kept = KeptFilters::Get().Keep(
@@ -125,6 +126,11 @@ void Primitive::Run(const Operands& given, const BackendConfig& config, Device& 
   const Plan* plan = prepared ? &*plans->kept : &plans->plain;
   std::optional<Plan> smaller;
   Memory allocated;
+  // Asking an allocator takes as long as a tiny convolution. At the end of the array, a sanitizer
+  // sees what runs past it.
+  alignas(64) char small_scratch[8 << 10];
+  if (!scratch && on_cpu && plan->scratch_bytes <= int64_t{sizeof small_scratch})
+    scratch = std::end(small_scratch) - RoundUp(plan->scratch_bytes, 64);
   while (!scratch && plan->scratch_bytes > 0) {
     allocated = device.Allocate(plan->scratch_bytes);
     scratch = allocated.get();
@@ -138,7 +144,7 @@ void Primitive::Run(const Operands& given, const BackendConfig& config, Device& 
     smaller = tuner.ChooseWithin(problem_, planner, plan->scratch_bytes - 1);
     plan = &*smaller;
   }
-  if (on_cpu) cpu::AdviseHugePages(operands.result(problem_.kind), problem_.result().bytes());
+  if (on_cpu) cpu::AdviseHugePages(operands.result(problem_.kind), result_bytes_);
   RunPlan(*plan, operands, scratch, device);
   tuner.budget().Earn(plan->cost);
   if (++tuner.counters().runs % kRunsBetweenSweeps == 0) KeptFilters::Get().SweepUnlessBusy();

@@ -40,6 +40,9 @@ class Primitive {
 
   const Problem problem_;
   const Options options_;
+  const bool is_empty_ = problem_.is_empty();
+  const int64_t filter_bytes_ = problem_.filter().bytes(),
+                result_bytes_ = problem_.result().bytes();
   std::mutex mutex_;  // Held only to copy the pointer.
   std::shared_ptr<const Plans> plans_;
 };
