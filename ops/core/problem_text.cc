@@ -74,7 +74,7 @@ class Fields {
   std::string_view Take(std::string_view key, std::optional<std::string_view> otherwise = {}) {
     auto field = fields_.extract(key);
     Require(field || otherwise, "'", key, "=' is missing");
-    return field ? field.mapped() : *otherwise;
+    return field ? field.mapped() : otherwise.value_or("");
   }
 
   void RequireAllTaken() const {

@@ -296,6 +296,8 @@ void DirectJob::RunTask(const Call& call, const char* prepared, int64_t task, in
     } else if (!patch.in_place() && blocks > 1) {
       ahead.AddInput(call, c_, blocks_[next_block], channels_[next_channels]);
     }
+    // Over more blocks a run of panels is fetched seldom, and the input has more need of the
+    // stream.
     if (new_panels && prepared && (blocks <= 2 || !patch.in_place()))
       product.prefetch = prepared + PanelOffset(group, next_panel, next_channels);
     Sweep(call, patch, product, block.pixels(), columns, last, ahead);
