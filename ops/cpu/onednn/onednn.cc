@@ -168,9 +168,10 @@ class OneDnnAlgorithm : public Algorithm {
     std::string refusal;
     Guarded(
         [&] {
-          const std::string name =
-              Operation::Convolution(problem, SumsType(problem), Workers(problem, resources))
-                  .implementation();
+          const Operation convolution =
+              Operation::Convolution(problem, SumsType(problem), Workers(problem, resources));
+          Operation::FilterCopy(problem, convolution);
+          const std::string name = convolution.implementation();
           // These can take a hundred times as long as the others.
           if (Contains(name, "ref") || Contains(name, "gemm:")) refusal = "has only " + name;
         },
