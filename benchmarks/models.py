@@ -25,26 +25,33 @@ def main() -> None:
     parser.add_argument(
         "--modes", nargs="+", default=["inference", "training"], choices=["inference", "training"]
     )
+    everyone = [*_STOCK, "OpenVINO"]
+    parser.add_argument("--peers", nargs="+", default=everyone, choices=everyone)
     given = parser.parse_args()
-    peers = (*_STOCK, "OpenVINO")
+    peers = given.peers
+    stock = [peer for peer in peers if peer in _STOCK]
+    if not stock:
+        parser.error("memory is compared with stock, so --peers needs a TensorFlow")
     print(
-        f"| Model | {OURS} |", " | ".join(peers), "| Peak memory over stock |\n" + "|---" * 6 + "|"
+        f"| Model | {OURS} |",
+        " | ".join(peers),
+        "| Peak memory over stock |\n" + "|---" * (len(peers) + 3) + "|",
     )
     runs = [(mode, batch) for mode in given.modes for batch in _BATCHES[mode]]
     for (mode, batch), name in itertools.product(runs, given.models):
         with contextlib.ExitStack() as stack:
-            team = workers(stack, OURS, *(_STOCK if mode == "training" else peers))
+            team = workers(stack, OURS, *(stock if mode == "training" else peers))
             outcomes = race(
                 team,
                 ("model", name, mode == "training", batch),
                 rounds=5,
                 seconds=0.3,
-                cap=120,
+                cap=60,
                 tolerance=1e-2,
             )
             memory = {
                 peer: team[peer].ask("peak_memory")
-                for peer in (OURS, *_STOCK)
+                for peer in (OURS, *stock)
                 if isinstance(outcomes[peer], float)
             }
         ours = float(outcomes[OURS])
