@@ -46,6 +46,7 @@ T Attribute(Context* context, const char* name) {
 }
 
 inline DType ToDType(tf::DataType type) {
+  if (type == tf::DT_BOOL) return DType::kI8;
   constexpr tf::DataType kTypes[] = {tf::DT_FLOAT,    tf::DT_DOUBLE, tf::DT_HALF,
                                      tf::DT_BFLOAT16, tf::DT_INT32,  tf::DT_INT8};
   for (size_t i = 0; i < std::size(kTypes); ++i) {
@@ -139,23 +140,6 @@ struct FusedInputs {
   int channel_scale = -1, bias = -1, side_input = -1, side_scale = -1;
   DType side_type = DType::kF32;
   double conv_scale = 1, side_input_scale = 1;
-};
-
-// ConvxlaRewrittenConv's inputs after the first two: factors, and then addends with their weights.
-struct Terms {
-  Terms() = default;
-  template <class Context>
-  explicit Terms(Context* context)
-      : factors(Attribute<std::vector<tf::DataType>>(context, "Tfactors").size()),
-        weights(Attribute<std::vector<float>>(context, "weights")) {
-    const size_t addends = Attribute<std::vector<tf::DataType>>(context, "Taddends").size();
-    Require(weights.size() == addends, "there are ", addends, " addends but ", weights.size(),
-            " weights");
-  }
-  int count() const { return factors + weights.size(); }
-
-  int factors = 0;
-  std::vector<float> weights;
 };
 
 }  // namespace convxla

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "ops/core/dtype.h"
+#include "ops/core/operation.h"
 
 namespace convxla {
 
@@ -12,7 +13,6 @@ enum class Kind { kForward, kBackwardInput, kBackwardFilter, kFused };
 enum class Layout { kChannelsLast, kChannelsFirst };
 // Callers' filters are HWIO. The others occur only inside plans.
 enum class FilterLayout { kHWIO, kOHWI, kOIHW };
-enum class Activation { kNone, kRelu, kRelu6, kLeakyRelu, kElu };
 enum class Rounding { kNearestEven, kTruncate };
 
 // One spatial dimension.
@@ -110,6 +110,20 @@ void ValidateAxis(const Axis& axis, int index);
 // Pads so that the output is input / stride rounded up, with the odd element on the high side.
 void PadSame(Axis& axis, int index);
 
+// More work on a forward problem's channels-last result, which a CPU algorithm may have done on
+// each piece while that is still in cache.
+class Sequel {
+ public:
+  // Is called from any thread, for channels of consecutive pixels that have been written.
+  virtual void Apply(int64_t pixel, int64_t pixels, int64_t channel, int64_t channels) const = 0;
+
+  bool needs_whole_pixels = false;
+  bool applied = false;  // Set by an algorithm that has applied it to all of the result.
+
+ protected:
+  ~Sequel() = default;
+};
+
 // The memory and numbers of one run. Only the result, out of the first three, is written.
 struct Operands {
   void* input = nullptr;
@@ -122,6 +136,11 @@ struct Operands {
   double side_scale = 1;
   double slope = 0.2;
   const void* kept_filter = nullptr;  // Set by the engine.
+  // The rest is for the CPU. With these two, the epilogue rounds as a graph does that adds a value
+  // for each channel before scaling, or that adds the side input after the bias.
+  const void* offset = nullptr;
+  bool side_last = false;
+  Sequel* sequel = nullptr;
 
   void* result(Kind kind) const {
     return kind == Kind::kBackwardInput ? input : kind == Kind::kBackwardFilter ? filter : output;

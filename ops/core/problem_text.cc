@@ -15,7 +15,8 @@ constexpr std::string_view kKinds[] = {"forward", "backward_input", "backward_fi
 constexpr std::string_view kTypes[] = {"f32", "f64", "f16", "bf16", "i32", "i8"};
 constexpr std::string_view kLayouts[] = {"nhwc", "nchw"};
 constexpr std::string_view kFilterLayouts[] = {"hwio", "ohwi", "oihw"};
-constexpr std::string_view kActivations[] = {"none", "relu", "relu6", "leaky_relu", "elu"};
+constexpr std::string_view kActivations[] = {"none", "relu", "relu6",     "leaky_relu", "elu",
+                                             "silu", "gelu", "hard_silu", "sigmoid",    "tanh"};
 constexpr std::string_view kRoundings[] = {"nearest_even", "truncate"};
 
 template <class Enum, size_t N>
@@ -122,9 +123,9 @@ void ParseEpilogue(Fields& fields, Problem& problem) {
   epilogue.bias = fields.Has("bias");
   Require(fields.Take("bias", "bias") == "bias", "bias takes no value");
   epilogue.side_input = fields.Has("side");
-  epilogue.side_type = Choose<DType>("type", kTypes, fields.Take("side", natural));
+  epilogue.side_type = ParseType(fields.Take("side", natural));
   epilogue.activation = ParseActivation(fields.Take("act", "none"));
-  epilogue.out_type = Choose<DType>("type", kTypes, fields.Take("out", natural));
+  epilogue.out_type = ParseType(fields.Take("out", natural));
   epilogue.rounding = ParseRounding(fields.Take("round", "nearest_even"));
 }
 
@@ -135,6 +136,7 @@ std::string_view Name(Activation activation) { return kActivations[static_cast<i
 Activation ParseActivation(std::string_view name) {
   return Choose<Activation>("activation", kActivations, name);
 }
+DType ParseType(std::string_view name) { return Choose<DType>("type", kTypes, name); }
 Rounding ParseRounding(std::string_view name) {
   return Choose<Rounding>("rounding", kRoundings, name);
 }
@@ -177,7 +179,7 @@ Problem ParseProblem(std::string_view text) {
     Fields fields(text);
     Problem problem;
     problem.kind = Choose<Kind>("kind", kKinds, fields.Take("kind", "forward"));
-    problem.type = Choose<DType>("type", kTypes, fields.Take("type", "f32"));
+    problem.type = ParseType(fields.Take("type", "f32"));
     problem.layout = Choose<Layout>("layout", kLayouts, fields.Take("layout", "nhwc"));
     problem.batch = Number("n", fields.Take("n", "1"));
     ParseAxes(fields, problem);

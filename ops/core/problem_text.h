@@ -23,6 +23,7 @@ Problem ParseProblem(std::string_view text);
 std::string_view Name(DType type);
 std::string_view Name(Activation activation);
 Activation ParseActivation(std::string_view name);
+DType ParseType(std::string_view name);
 Rounding ParseRounding(std::string_view name);
 
 }  // namespace convxla

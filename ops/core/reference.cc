@@ -5,23 +5,6 @@
 namespace convxla {
 namespace {
 
-template <class T>
-double Activate(Activation activation, T value, T slope) {
-  switch (activation) {
-    case Activation::kNone:
-      break;
-    case Activation::kRelu:
-      return value < 0 ? 0 : value;
-    case Activation::kRelu6:
-      return value < 0 ? 0 : value > 6 ? 6 : value;
-    case Activation::kLeakyRelu:
-      return value < 0 ? value * slope : value;
-    case Activation::kElu:
-      return value < 0 ? std::expm1(value) : value;
-  }
-  return value;
-}
-
 // Sums in type Sum; integers wrap.
 template <class Sum, class Load>
 Sum SumTerms(const Problem& problem, const Operands& operands, const Dims& position, Load load) {
@@ -70,7 +53,8 @@ double ApplyEpilogue(const Problem& problem, const Operands& operands, double su
     // The volatile keeps each product rounded, as it is in a graph of separate ops.
     const volatile T scaled = T(sum) * (T(operands.scale) * T(channel_scale));
     const volatile T side = epilogue.side_input ? T(operands.side_scale) * T(side_input) : zero;
-    return Activate<T>(epilogue.activation, scaled + side + T(bias), T(operands.slope));
+    const T total = operands.side_last ? scaled + T(bias) + side : scaled + side + T(bias);
+    return double{T(Evaluate(OperationOf(epilogue.activation), total, T(operands.slope)))};
   };
   // int8 has a float32 epilogue, except that an int32 result keeps all its bits.
   const bool single = problem.type == DType::kI8 && epilogue.out_type != DType::kI32;
@@ -83,6 +67,7 @@ void StoreWithEpilogue(const Problem& problem, const Operands& operands, int64_t
                        int64_t channel, double sum) {
   const Epilogue& epilogue = problem.epilogue;
   const DType vectors = problem.vector_type();
+  if (operands.offset) sum += LoadElement(operands.offset, vectors, channel);
   const double value = ApplyEpilogue(
       problem, operands, sum,
       epilogue.channel_scale ? LoadElement(operands.channel_scale, vectors, channel) : 1,

@@ -1,6 +1,7 @@
 #include "ops/core/shapes.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "ops/core/arithmetic.h"
 #include "ops/core/error.h"
@@ -44,6 +45,10 @@ void Geometry::Validate() const {
   for (int i = 0; i < rank(); ++i) MakeAxis(*this, i, 1, 1);
 }
 
+int64_t Elements(const Shape& shape) {
+  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, Product);
+}
+
 Shape OutputShape(const Geometry& geometry, const Shape& input, const Shape& filter) {
   RequireRanks(geometry, input, "the input", filter);
   const int rank = geometry.rank();
@@ -78,7 +83,11 @@ Shape OutputShape(const Geometry& geometry, const Shape& input, const Shape& fil
 Shape InputShape(const Geometry& geometry, const Shape& input_sizes, const Shape& filter,
                  const Shape& output) {
   RequireRanks(geometry, output, "out_backprop", filter);
-  if (input_sizes.size() == output.size()) return input_sizes;
+  if (input_sizes.size() == output.size()) {
+    Shape input = input_sizes;
+    if (input[0] == -1) input[0] = output[0];
+    return input;
+  }
   Require(input_sizes.size() == geometry.strides.size(), "input_sizes must have ", output.size(),
           " entries like out_backprop's shape ", output, ", or the ", geometry.rank(),
           " spatial ones, got ", input_sizes);

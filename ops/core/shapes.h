@@ -33,10 +33,14 @@ struct Geometry {
   }
 };
 
+// Throws if there are too many to count.
+int64_t Elements(const Shape& shape);
+
 // Sizes may be kUnknownSize.
 Shape OutputShape(const Geometry& geometry, const Shape& input, const Shape& filter);
 
-// `input_sizes` is the input's shape, or only its spatial sizes. The other two may have unknowns.
+// `input_sizes` is the input's shape, or only its spatial sizes. A batch of -1 is the output's. The
+// other two may have unknowns.
 Shape InputShape(const Geometry& geometry, const Shape& input_sizes, const Shape& filter,
                  const Shape& output);
 

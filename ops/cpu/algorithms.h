@@ -15,6 +15,7 @@ enum class WinogradSchedule { kManyTiles, kFewTiles };
 // With `second_tile`, on the register tile that the cost model likes second best.
 std::shared_ptr<const Algorithm> Gemm(bool second_tile);
 std::shared_ptr<const Algorithm> Direct(bool second_tile);
+std::shared_ptr<const Algorithm> GemmOfFewRows();
 std::shared_ptr<const Algorithm> Depthwise();
 std::shared_ptr<const Algorithm> Winograd(int points, WinogradSchedule schedule);
 // Null where TensorFlow is not loaded, or does not export oneDNN.

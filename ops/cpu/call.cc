@@ -21,15 +21,19 @@ OutputStage MakeStage(const Problem& problem, const Operands& operands) {
   const Epilogue& epilogue = problem.epilogue;
   stage.scale = static_cast<float>(operands.scale);
   if (epilogue.channel_scale) stage.channel_scale = static_cast<float*>(operands.channel_scale);
-  if (epilogue.bias) stage.bias = static_cast<float*>(operands.bias);
+  stage.offset = static_cast<const float*>(operands.offset);
+  if (epilogue.bias)
+    (operands.side_last ? stage.early_bias : stage.bias) = static_cast<float*>(operands.bias);
   if (epilogue.side_input) stage.side_input = operands.side_input;
   stage.side_type = epilogue.side_type;
   stage.side_scale = static_cast<float>(operands.side_scale);
   stage.activation = epilogue.activation;
+  if (epilogue.activation > Activation::kLeakyRelu)
+    stage.curve = KernelOf(OperationOf(epilogue.activation));
   stage.slope = static_cast<float>(operands.slope);
   stage.truncate = epilogue.rounding == Rounding::kTruncate;
-  stage.plain = operands.scale == 1 && !stage.channel_scale && !stage.bias && !stage.side_input &&
-                stage.activation == Activation::kNone;
+  stage.plain = operands.scale == 1 && !stage.offset && !stage.channel_scale && !epilogue.bias &&
+                !stage.side_input && stage.activation == Activation::kNone;
   return stage;
 }
 
@@ -41,10 +45,14 @@ const ProductKernels& ProductKernelsFor(DType type) {
   return type == DType::kF64 ? kernels.f64 : type == DType::kI32 ? kernels.i32 : kernels.i8;
 }
 
+int WorkersFor(double cycles, int threads) {
+  return static_cast<int>(std::clamp<double>(cycles / kCyclesPerWorker, 1, threads));
+}
+
 int Workers(const Problem& problem, const Resources& resources) {
   const double cycles = problem.multiply_adds() / std::min<int64_t>(problem.out_channels, 16) +
                         (problem.input().elements() + problem.output().elements()) / 2.;
-  return static_cast<int>(std::clamp<double>(cycles / kCyclesPerWorker, 1, resources.threads));
+  return WorkersFor(cycles, resources.threads);
 }
 
 Call::Call(const Problem& problem, const Operands& operands, void* scratch, Device& device)
@@ -93,6 +101,33 @@ void Call::Store(const void* sums, int64_t sums_step, int64_t rows, const int64_
       }
     }
   }
+}
+
+void Call::OfferSequel(Follows follows) {
+  Sequel* const sequel = operands_.sequel;
+  if (!sequel) return;
+  sequel->applied =
+      channel_step_ == 1 &&
+      follows >= (sequel->needs_whole_pixels ? Follows::kWholePixels : Follows::kParts);
+  sequel_ = sequel->applied ? sequel : nullptr;
+}
+
+void Call::Follow(const Correlation& c, const PixelBlock& block, Range channels) const {
+  if (!sequel_) return;
+  const int64_t height = c.axes[1].output, width = c.axes[2].output;
+  Range run = {0, 0};
+  const auto apply = [&] { sequel_->Apply(run.begin, run.size, channels.begin, channels.size); };
+  for (int64_t plane = block.planes.begin; plane < block.planes.end(); ++plane) {
+    for (int64_t row = block.rows.begin; row < block.rows.end(); ++row) {
+      const int64_t pixel = (plane * height + row) * width + block.columns.begin;
+      if (pixel != run.end()) {
+        if (run.size > 0) apply();
+        run = {pixel, 0};
+      }
+      run.size += block.columns.size;
+    }
+  }
+  apply();
 }
 
 void Call::ParallelFor(int64_t tasks, int workers, TaskBody body) const {

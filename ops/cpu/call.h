@@ -13,8 +13,12 @@ namespace convxla::cpu {
 const ProductKernels& ProductKernelsFor(DType type);
 constexpr bool ComputesInFloat32(DType type) { return type != DType::kF64 && !IsInteger(type); }
 
-// How many threads the problem has enough work for.
+// How many threads there is enough work for.
+int WorkersFor(double cycles, int threads);
 int Workers(const Problem& problem, const Resources& resources);
+
+// What a job passes to Call::Follow().
+enum class Follows { kNothing, kParts, kWholePixels };
 
 // One run of a CPU algorithm, with the tensors in the roles that its correlations give them.
 class Call {
@@ -41,6 +45,11 @@ class Call {
   void Store(const void* sums, int64_t sums_step, int64_t rows, const int64_t* offsets,
              Range channels) const;
 
+  // For a forward problem. Takes on the caller's sequel, if there is one and it can do with that.
+  void OfferSequel(Follows follows);
+  // Applies it to a block of the result that is finished.
+  void Follow(const Correlation& c, const PixelBlock& block, Range channels) const;
+
   void ParallelFor(int64_t tasks, int workers, TaskBody body) const;
 
   // An input gradient starts with this, for the pixels that no phase writes.
@@ -59,6 +68,7 @@ class Call {
   int64_t channel_step_;
   OutputStage stage_;
   bool has_vector_stage_;
+  const Sequel* sequel_ = nullptr;
 };
 
 }  // namespace convxla::cpu

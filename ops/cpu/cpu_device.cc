@@ -45,6 +45,12 @@ void TransposeBlock(const char* from, int64_t from_pitch, char* to, int64_t to_p
 
 }  // namespace
 
+Memory AllocateOrThrow(Device& device, int64_t bytes) {
+  Memory memory = device.Allocate(std::max<int64_t>(bytes, 1));
+  if (!memory) Fail(ErrorCode::kResourceExhausted, "could not allocate ", bytes, " bytes");
+  return memory;
+}
+
 void AdviseHugePages(void* data, int64_t bytes) {
   constexpr int64_t kHugePage = 2 << 20;
   const int64_t start = reinterpret_cast<intptr_t>(data);

@@ -50,6 +50,8 @@ class CpuDevice : public Device {
   Allocator allocator_;
 };
 
+Memory AllocateOrThrow(Device& device, int64_t bytes);
+
 // Asks for huge pages under a large buffer that is about to be written for the first time. Faulting
 // it in 4 KiB at a time can take longer than the convolution.
 void AdviseHugePages(void* data, int64_t bytes);

@@ -15,6 +15,10 @@ const std::vector<Kernels>& SupportedKernels();
 size_t ActiveKernelsIndex();
 inline const Kernels& ActiveKernels() { return SupportedKernels()[ActiveKernelsIndex()]; }
 
+inline ElementwiseKernel KernelOf(Operation operation) {
+  return ActiveKernels().elementwise.operations[static_cast<int>(operation)];
+}
+
 // For tests. No convolution may be running.
 void SetActiveKernels(const std::string& name);
 

@@ -17,6 +17,7 @@ struct JobNeeds {
   // If not 0, it runs on a filter that its Prepare() has laid out, at that cost.
   int64_t prepared_bytes = 0;
   double prepare_cost = 0;
+  Follows follows = Follows::kNothing;
 };
 
 // All of a correlation that the layout of its prepared filter may depend on.
@@ -90,7 +91,8 @@ class Jobs : public Executable {
  protected:
   // False if a job gave up.
   bool TryRun(const Operands& operands, void* scratch, Device& device) const {
-    const Call call(problem_, operands, scratch, device);
+    Call call(problem_, operands, scratch, device);
+    if (problem_.is_forward()) call.OfferSequel(jobs_[0].needs().follows);
     call.ZeroUnreached(correlations_);
     const auto prepared = [&](size_t i) -> char* {
       if (jobs_[i].needs().prepared_bytes == 0) return nullptr;

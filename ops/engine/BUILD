@@ -1,4 +1,4 @@
-load("//pip_package/bazel:rules.bzl", "COPTS", "convxla_folder", "convxla_library")
+load("//pip_package/bazel:rules.bzl", "COPTS", "convxla_library")
 
 USERS = [
     "//ops/bindings/tensorflow:__pkg__",
@@ -6,8 +6,10 @@ USERS = [
     "//tests:__subpackages__",
 ]
 
-convxla_folder(
+convxla_library(
     name = "implementation",
+    srcs = glob(["**/*.cc"]),
+    hdrs = glob(["**/*.h"]),
     alwayslink = True,
     visibility = [
         "//benchmarks:__pkg__",
@@ -19,6 +21,7 @@ convxla_folder(
         "//ops/cpu",
         "//ops/cpu/depthwise",
         "//ops/cpu/direct",
+        "//ops/cpu/elementwise",
         "//ops/cpu/onednn",
         "//ops/cpu/winograd",
         "//ops/gpu/cuda",
@@ -52,6 +55,7 @@ convxla_library(
         "filter_watch.h",
         "kept_filters.h",
         "primitive.h",
+        "region/region.h",
     ],
     visibility = USERS,
     deps = ["//ops/core"],

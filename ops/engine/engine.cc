@@ -29,6 +29,8 @@ Primitive& PrimitiveFor(std::string_view text) {
 
 void TimePostponed(Device& device) { Tuner::Get().TimePostponed(device); }
 
+int64_t KeptBytesLimit() { return CurrentSettings()->kept_filter_limit; }
+
 int64_t CpuScratchBudget(const Problem& problem, const BackendConfig& config) {
   if (problem.is_empty()) return 0;
   // The pool is not known yet, and more threads do not always mean more scratch.

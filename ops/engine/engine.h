@@ -32,6 +32,9 @@ int64_t GpuScratchBudget(const Problem& problem, const BackendConfig& config);
 // The cost model's figure for the best CPU algorithm, for choosing between equivalent problems.
 double CpuCost(const Problem& problem);
 
+// The setting kept_filter_limit.
+int64_t KeptBytesLimit();
+
 // Whether the CUDA libraries and a GPU are there.
 bool GpuIsUsable();
 

@@ -70,16 +70,18 @@ std::shared_ptr<const Primitive::Plans> Primitive::Current(const Operands& opera
   plans->may_keep = may_keep;
   const Planner planner(device, config, operands);
   const bool keeps = may_keep && planner.settings().kept_filter_limit > 0;
+  const int64_t limit = std::min(config.scratch_limit, planner.workspace_limit());
   if (config.algorithm.empty()) {
     // A deterministic choice must not depend on who calls.
     const bool as_kept = keeps && !planner.deterministic() && FilterWorkCounts(problem_);
-    Tuner::Choice choice =
-        tuner.Choose(problem_, planner.WithKeptFilter(as_kept), options_.shapes_vary);
+    const Planner chooser = planner.WithKeptFilter(as_kept);
+    Tuner::Choice choice = options_.untimed
+                               ? Tuner::Choice{tuner.ChooseWithin(problem_, chooser, limit)}
+                               : tuner.Choose(problem_, chooser, options_.shapes_vary);
     plans->record = choice.record;
     plans->runs_until_timing = static_cast<int64_t>(
         2 + TuningBudget::Price(problem_, choice.plan.cost) / choice.plan.cost);
     plans->plain = as_kept ? planner.Replan(choice.plan) : std::move(choice.plan);
-    const int64_t limit = std::min(config.scratch_limit, planner.workspace_limit());
     if (!plans->plain.refusal.empty() || plans->plain.scratch_bytes > limit)
       plans->plain = tuner.ChooseWithin(problem_, planner, limit);
   } else {
@@ -107,7 +109,7 @@ void Primitive::Run(const Operands& given, const BackendConfig& config, Device& 
   if (keeping && plans->kept) {
     const Plan& plan = *plans->kept;
     FilterWatch::Sighting sighting =
-        keeping->watch.See(given.filter, on_cpu ? filter_bytes_ : 0, plans->kept_format);
+        keeping->watch->See(given.filter, on_cpu ? filter_bytes_ : 0, plans->kept_format);
     prepared = std::move(sighting.prepared);
     if (sighting.steady) {
       const auto kept = KeptFilters::Get().Keep(
@@ -116,7 +118,7 @@ void Primitive::Run(const Operands& given, const BackendConfig& config, Device& 
             if (memory) PrepareFilter(plan, given.filter, memory.get(), device);
             return memory;
           });
-      keeping->watch.Add(given.filter, kept);
+      keeping->watch->Add(given.filter, kept);
       if (kept) prepared = kept->prepared();
     }
   }

@@ -17,10 +17,12 @@ class Primitive {
   struct Options {
     // Whether the caller has run other shapes, and so may never come back to this one.
     bool shapes_vary = false;
+    // Whether the cost model chooses, where timing would take longer than it could ever save.
+    bool untimed = false;
   };
   // For a caller whose filter may be kept.
   struct Keeping {
-    FilterWatch& watch;
+    FilterWatch* watch;
     FilterBuffer buffer;
   };
 

@@ -23,6 +23,7 @@ cpu::AlgorithmList& CpuAlgorithms() {
       cpu::Direct(/*second_tile=*/false),
       cpu::Gemm(/*second_tile=*/true),
       cpu::Direct(/*second_tile=*/true),
+      cpu::GemmOfFewRows(),
       cpu::Depthwise(),
       cpu::Winograd(4, WinogradSchedule::kManyTiles),
       cpu::Winograd(4, WinogradSchedule::kFewTiles),

@@ -20,7 +20,7 @@ class Tuner {
   };
   struct Choice {
     Plan plan;
-    Cache::Entry record;  // Null if the algorithm was pinned.
+    Cache::Entry record;  // Null if the tuner did not choose.
   };
 
   static Tuner& Get();

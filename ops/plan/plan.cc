@@ -150,6 +150,7 @@ void RunPlan(const Plan& plan, const Operands& operands, void* scratch, Device& 
   }
   Operands inner = outer;
   inner.kept_filter = operands.kept_filter;
+  if (!plan.conversions.empty()) inner.sequel = nullptr;
   if (plan.kept_conversion) inner.filter = const_cast<void*>(operands.kept_filter);
   for (const Conversion& conversion : plan.conversions) {
     inner.*conversion.tensor = at(conversion.offset);

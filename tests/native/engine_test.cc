@@ -52,13 +52,14 @@ Problem RandomProblem() {
   }
   if (problem.kind == Kind::kFused) {
     const bool int8 = problem.type == DType::kI8;
-    problem.epilogue = {Pick({false, true}),
-                        Pick({false, true}),
-                        Pick({false, true}),
-                        int8 ? Pick({DType::kI8, DType::kF32}) : problem.type,
-                        Pick({Activation::kNone, Activation::kRelu, Activation::kRelu6,
-                              Activation::kLeakyRelu, Activation::kElu}),
-                        int8 ? Pick({DType::kI8, DType::kF32, DType::kI32}) : problem.type};
+    problem.epilogue = {
+        Pick({false, true}),
+        Pick({false, true}),
+        Pick({false, true}),
+        int8 ? Pick({DType::kI8, DType::kF32}) : problem.type,
+        Pick({Activation::kNone, Activation::kRelu, Activation::kRelu6, Activation::kLeakyRelu,
+              Activation::kElu, Activation::kSilu, Activation::kGelu, Activation::kHardSilu}),
+        int8 ? Pick({DType::kI8, DType::kF32, DType::kI32}) : problem.type};
   }
   problem.Validate();
   return problem;

@@ -13,7 +13,8 @@ import tqdm
 
 import tf_convxla
 from tf_convxla import _tuning_file, autotune
-from tf_convxla._rewriter.convolution import STOCK_OPS
+from tf_convxla._rewriter.explain import input_specs
+from tf_convxla._rewriter.rules.convolution import STOCK_OPS
 
 
 def _with_gradients(model: Any) -> Any:
@@ -49,10 +50,7 @@ def _load(given: argparse.Namespace) -> tuple[Any, Any]:
         ].structured_input_signature[1]
     try:
         model = keras.models.load_model(path, compile=False)
-        specs = keras.tree.map_structure(
-            lambda x: tf.TensorSpec(x.shape, x.dtype),
-            model.inputs[0] if len(model.inputs) == 1 else model.input,
-        )
+        specs = input_specs(model)
     except Exception as error:  # Keras raises many kinds.
         raise ValueError(
             f"cannot load {path} as a SavedModel or a functional or sequential .keras model: {error}"

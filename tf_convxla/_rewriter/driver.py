@@ -1,155 +1,124 @@
-"""Applies the rules to a graph and to every function that it calls."""
+"""Applies the rules to one graph, in their order."""
 
 from __future__ import annotations
 
 import dataclasses
-import hashlib
-from collections.abc import Iterator
+import enum
 from typing import Any
 
 import tensorflow as tf
 
-from tf_convxla._rewriter import convolution as rules
-from tf_convxla._rewriter.fusion import Fusion
+from tf_convxla._rewriter.findings import Finding, fused_steps, why_it_ends
 from tf_convxla._rewriter.graph import Graph, Node
+from tf_convxla._rewriter.rules import calls, convolution, formulas, remapped, weights
+from tf_convxla._rewriter.rules.regions import Regions
 
 _GENERAL_OPS = ("XlaConv", "XlaConvV2")
 
 
-@dataclasses.dataclass(frozen=True)
-class Finding:
-    """What became of one convolution."""
-
-    name: str
-    op: str
-    rewritten: bool
-    fused: tuple[str, ...] = ()
-    reason: str = ""  # Why it, or what follows it, was left alone.
+class Scope(enum.IntEnum):
+    WHOLE_GRAPH = 0
+    FUNCTION_BODY = 1  # Of control flow that TensorFlow did not lower.
+    COMPILED = 2
 
 
 @dataclasses.dataclass(frozen=True)
-class Placement:
-    default_device: str  # Where a convolution with no device of its own goes: "CPU", "GPU", ...
-    use_gpu: bool
+class Options:
+    use_gpu: bool = False
+    rewrites_hlo: bool = True
 
 
-def _function_references(node: Node) -> Iterator[Any]:
-    for value in node.attr.values():
-        if value.HasField("func"):
-            yield value.func
-        elif value.HasField("list"):
-            yield from value.list.func
+def _is_ours(node: Node) -> bool:
+    return node.op.startswith("ConvxlaConv") or node.op == "ConvxlaFusedConv"
 
 
-def _device_type(node: Node, default: str) -> str:
-    return str(
-        (node.device and tf.DeviceSpec.from_string(node.device).device_type) or default
-    ).removeprefix("XLA_")
+def _own_steps(node: Node) -> list[str]:
+    """What a ConvxlaFusedConv has in it."""
+    operands = {"scale": "num_channel_scales", "add": "num_side_inputs", "bias": "num_biases"}
+    steps = [word for word, count in operands.items() if node.get(count)]
+    return [word for word in (*steps, node.get("activation", "none")) if word != "none"]
 
 
 class Rewriter:
-    """Rewrites a GraphDef in place. A function that changes is copied under a new name."""
+    def __init__(self, description: Any, scope: Scope, options: Options) -> None:
+        self._graph, self._scope, self._options = Graph(description), scope, options
+        self._findings: dict[str, Finding] = {}
 
-    def __init__(self, definition: Any, placement: Placement) -> None:
-        self._definition, self._placement = definition, placement
-        self._functions = {
-            function.signature.name: function for function in definition.library.function
-        }
-        self._new_names: dict[tuple[str, str], str] = {}
-        self.findings: list[Finding] = []
+    @property
+    def findings(self) -> list[Finding]:
+        return list(self._findings.values())
 
-    def run(self, fetches_are_known: bool) -> bool:
-        """Returns whether anything changed.
+    def run(self, explains: bool = False) -> Any:
+        """The edits, or None if there is nothing to do."""
+        graph = self._graph
+        if graph.functions:
+            calls.inline_compiled_convolutions(graph)
+            graph.settle()
+        for node in graph.nodes:
+            self._route(node)
+        graph.settle()
+        if any(_is_ours(node) and node.device_type == "CPU" for node in graph.nodes):
+            self._fuse(explains)
+        # Even with no edits, a function gets a new name, which makes XLA compile it again.
+        return graph.edits() if any(f.rewritten for f in self._findings.values()) else None
 
-        A session may later feed or fetch any tensor of its graph, so there nothing can be fused.
-        """
-        return self._rewrite(
-            self._definition.node, None, self._placement.default_device, fetches_are_known
-        )
-
-    def _callee(self, name: str, device: str) -> str:
-        if (name, device) not in self._new_names:
-            self._new_names[name, device] = name  # In case it calls itself.
-            function = type(self._functions[name])()
-            function.CopyFrom(self._functions[name])
-            if self._rewrite(function.node_def, function, device, True):
-                digest = hashlib.sha256(function.SerializeToString(deterministic=True)).hexdigest()
-                function.signature.name = self._new_names[name, device] = (
-                    f"{name}_convxla_{digest[:12]}"
-                )
-                self._definition.library.function.append(function)
-        return self._new_names[name, device]
-
-    def _redirect_calls(self, node: Node, default_device: str) -> bool:
-        # This op differentiates its function's body, which our fused op has no gradient for.
-        if node.op == "SymbolicGradient":
-            return False
-        changed = False
-        calls = [(node, "op")] + [(reference, "name") for reference in _function_references(node)]
-        for holder, field in calls:
-            if (name := getattr(holder, field)) in self._functions:
-                setattr(holder, field, self._callee(name, _device_type(node, default_device)))
-                changed |= getattr(holder, field) != name
-        return changed
-
-    def _read(self, node: Node, device: str) -> rules.Convolution:
-        if device == "GPU" and not self._placement.use_gpu:
-            raise ValueError("it would run on a GPU, and enable() was not given gpu=True")
+    def _read(self, node: Node) -> convolution.Convolution:
+        device = node.device_type
+        if device == "GPU" and not self._options.use_gpu:
+            raise ValueError("it runs on a GPU, and enable() was not given gpu=True")
         if device not in ("CPU", "GPU"):
-            raise ValueError(f"it would run on a {device}")
-        convolution = rules.read(node)
-        if device == "GPU" and convolution.dtype == tf.int32:
+            raise ValueError(f"it runs on a {device}")
+        found = convolution.read(node)
+        if device == "GPU" and found.dtype == tf.int32:
             raise ValueError("there is no int32 convolution for GPUs")
-        return convolution
+        if device == "GPU" and node.op.startswith("_Fused"):
+            raise ValueError("TensorFlow has fused it for the GPU")
+        return found
 
-    def _rewrite(self, nodes: Any, function: Any, default_device: str, may_fuse: bool) -> bool:
-        changed = False
-        for node in nodes:
-            changed |= self._redirect_calls(node, default_device)
-            if node.op in _GENERAL_OPS:
-                on_cpu = self._placement.default_device == "CPU"
-                reason = (
-                    "left to the HLO rewriter"
-                    if on_cpu
-                    else "the HLO rewriter is off where there is a GPU"
-                )
-                self.findings.append(Finding(node.name, node.op, on_cpu, reason=reason))
-                changed |= on_cpu  # A new name makes XLA compile it again.
-        stock = [node for node in nodes if node.op in rules.STOCK_OPS]
-        if not stock:
-            return changed
-
-        graph = Graph(nodes, function)
-        claimed: set[str] = set()
-        found: list[tuple[rules.Convolution, Fusion | None, str]] = []
-        for node in stock:
-            device = _device_type(node, default_device)
-            try:
-                convolution = self._read(node, device)
-            except ValueError as error:
-                self.findings.append(Finding(node.name, node.op, False, reason=str(error)))
-                continue
-            fusion, reason = None, ""
-            if may_fuse:
-                rules.fold_unit_height(graph, convolution)
-                rules.fold_dilation(graph, convolution)
-                rules.fold_padding(graph, convolution)
-            if may_fuse and convolution.op == rules.FORWARD and device == "CPU":
-                rules.narrow_integers(graph, convolution)
-                fusion = Fusion(graph, convolution, claimed)
-                reason = fusion.grow()
-            found.append((convolution, fusion, reason))
-        for convolution, fusion, reason in found:
-            if fusion is None or not fusion.write():
-                graph.replace(
-                    convolution.last,
-                    convolution.op,
-                    convolution.inputs,
-                    convolution.absorbed,
-                    **convolution.attributes(),
-                )
-            node = convolution.node
-            self.findings.append(
-                Finding(node.name, node.op, True, tuple(convolution.steps), reason)
+    def _route(self, node: Node) -> None:
+        finding = Finding(node.name, node.op, True)
+        if node.op in _GENERAL_OPS:
+            on = self._options.rewrites_hlo
+            reason = (
+                "left to the HLO rewriter" if on else "the HLO rewriter is off where there is a GPU"
             )
-        return graph.commit() or changed
+            finding = Finding(node.name, node.op, on, reason=reason)
+        elif node.op in convolution.STOCK_OPS:
+            try:
+                found = self._read(node)
+            except ValueError as error:
+                finding = Finding(node.name, node.op, False, reason=str(error))
+            else:
+                convolution.route(self._graph, found)
+                finding = Finding(
+                    node.name, node.op.removeprefix("_Fused"), True, tuple(found.steps)
+                )
+        elif not _is_ours(node):
+            return
+        self._findings[node.name] = finding
+
+    def _fuse(self, explains: bool) -> None:
+        graph, compiled = self._graph, self._scope == Scope.COMPILED
+        calls.bypass_custom_gradients(graph)
+        graph.settle()
+        remapped.split_batch_norms(graph)
+        if not compiled:
+            formulas.fold_padding_into_pooling(graph)
+        graph.settle()
+        steady = weights.find(graph) if self._scope == Scope.WHOLE_GRAPH else set()
+        regions = Regions(graph, steady, compiled)
+        regions.write()
+        if explains:
+            self._explain(regions)
+        steady |= {node for region, node in regions.written.items() if region.root in steady}
+        graph.settle()
+        weights.gather(graph, steady)
+        graph.settle()
+
+    def _explain(self, regions: Regions) -> None:
+        for node in filter(_is_ours, self._graph.nodes):
+            finding, region = self._findings[node.name], regions.of.get(node)
+            steps = fused_steps(region, node) if region in regions.written else _own_steps(node)
+            self._findings[node.name] = dataclasses.replace(
+                finding, fused=(*finding.fused, *steps), reason=why_it_ends(regions, node)
+            )

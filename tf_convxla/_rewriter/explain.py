@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import re
 from typing import Any
 
+import keras
 import tensorflow as tf
 
+from tf_convxla._library import hooks
 from tf_convxla._rewriter import switch
-from tf_convxla._rewriter.driver import Finding, Rewriter
+from tf_convxla._rewriter.findings import Finding
 from tf_convxla._table import render
 
 
@@ -20,7 +24,7 @@ class Explanation:
 
     def __repr__(self) -> str:
         if not self.convolutions:
-            return "There are no stock convolutions."
+            return "There are no convolutions."
         rows = [
             (
                 c.name,
@@ -36,24 +40,71 @@ class Explanation:
         return f"{table}\n{count} of {len(rows)} convolutions run on tf_convxla."
 
 
+def input_specs(model: Any) -> Any:
+    """Of the argument of a functional or sequential Keras model."""
+    inputs = model.inputs[0] if len(model.inputs) == 1 else model.input
+    return keras.tree.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), inputs)
+
+
+def _trace(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A concrete function that has never run, so that TensorFlow has yet to optimise it."""
+    if not isinstance(function, tf.types.experimental.ConcreteFunction):
+        if isinstance(function, keras.Model) and not args and "inputs" not in kwargs:
+            try:
+                args = (input_specs(function),)
+            except AttributeError as error:
+                raise ValueError(
+                    f"{function.name} does not know its input's shape; give explain() a tensor or a tf.TensorSpec"
+                ) from error
+        if not hasattr(function, "get_concrete_function"):
+            wrapper = tf.function(lambda *args, **kwargs: function(*args, **kwargs))
+            return wrapper.get_concrete_function(*args, **kwargs)
+        function = function.get_concrete_function(*args, **kwargs)
+    captured = function.captured_inputs
+    wrapper = tf.function(
+        lambda *inputs: function._call_flat(list(inputs), captured), autograph=False
+    )
+    return wrapper.get_concrete_function(
+        *(tf.TensorSpec(x.shape, x.dtype) for x in _arguments(function))
+    )
+
+
+def _arguments(function: Any) -> list[Any]:
+    return list(function.inputs[: len(function.inputs) - len(function.captured_inputs)])
+
+
+def _stand_in(argument: Any) -> Any:
+    """It is never read, so it needs no more than the type."""
+    if argument.dtype == tf.resource:
+        return tf.Variable(0.0).handle
+    return (
+        tf.raw_ops.OptionalNone() if argument.dtype == tf.variant else tf.zeros([0], argument.dtype)
+    )
+
+
 def explain(function: Any, *args: Any, **kwargs: Any) -> Explanation:
     """Says what `enable()` rewrites and fuses in a function, and why it leaves anything alone.
 
-    Nothing is run, and `enable()` need not be on.
+    TensorFlow prepares the function as for a call, but it is not run. `enable()` need not be on.
 
     Args:
         function: A Keras model, `tf.function`, concrete function or plain callable.
-        *args: Its arguments, as tensors or `tf.TensorSpec`s.
+        *args: Its arguments, as tensors or `tf.TensorSpec`s. A Keras model that knows its input's
+            shape needs none.
         **kwargs: Its keyword arguments.
     """
-    if not isinstance(function, tf.types.experimental.ConcreteFunction):
-        if not hasattr(function, "get_concrete_function"):
-            model = function
-            function = tf.function(lambda *args, **kwargs: model(*args, **kwargs))
-        function = function.get_concrete_function(*args, **kwargs)
-    definition = function.graph.as_graph_def()
-    for index, output in enumerate(function.graph.outputs):
-        definition.node.add(name=f"_output_{index}", op="_Retval", input=[output.name])
-    rewriter = Rewriter(definition, switch.placement())
-    rewriter.run(fetches_are_known=True)
-    return Explanation(tuple(rewriter.findings))
+    findings: list[Finding] = []
+    callback = switch.callback(findings)
+    with tf.init_scope():
+        traced = _trace(function, args, kwargs)
+        inputs = [*map(_stand_in, _arguments(traced)), *traced.captured_inputs]
+        hooks.convxla_set_thread_explainer(callback)
+        try:
+            with contextlib.suppress(tf.errors.AbortedError):
+                traced._inference_function.call_flat(*inputs)
+        finally:
+            hooks.convxla_set_thread_explainer(None)
+    wrapping = re.compile("^(Stateful)?PartitionedCall/")
+    return Explanation(
+        tuple(dataclasses.replace(f, name=wrapping.sub("", f.name)) for f in findings)
+    )

@@ -1,182 +1,215 @@
-"""One editable view of the nodes of a GraphDef or of a FunctionDef."""
+"""An editable graph, read from and written to the forms of ops/bindings/tensorflow/graph_edits.h."""
 
 from __future__ import annotations
 
 import collections
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
-Node: TypeAlias = Any  # A NodeDef.
-# A tensor as a node's input names it: "node" or "node:1" in a graph, and "argument" or
-# "node:output_name:0" in a function.
-Tensor: TypeAlias = str
+from tf_convxla._rewriter.program import Step
 
-_OUTPUT_NAMES = {
-    "Mul": "z",
-    "AddV2": "z",
-    "Sub": "z",
-    "Rsqrt": "y",
-}  # The rest call theirs "output".
+# None if the rank is unknown; an unknown size is -1.
+Shape: TypeAlias = tuple[int, ...] | None
+
+# Those that only compute arguments for the ops that rules take in.
+_PURE_OPS = {"Const", "Shape", "StridedSlice", "Pack", "AddV2", "Sub", "FloorMod"}
 
 
-def node_name(tensor: Tensor) -> str:
-    return tensor.lstrip("^").partition(":")[0]
+class Value(NamedTuple):
+    node: Node
+    output: int = 0
+
+    @property
+    def shape(self) -> Shape:
+        """As inferred. It guides what is fused, and kernels go by the real one."""
+        shapes = self.node.shapes
+        return shapes[self.output] if self.output < len(shapes) else None
+
+    def constant(self) -> np.ndarray | None:
+        """The value of a small constant."""
+        value = self.node.attr.get("value") if self.node.op == "Const" else None
+        if value is None or not value.HasField("tensor") or len(value.tensor.tensor_shape.dim) > 2:
+            return None
+        return tf.make_ndarray(value.tensor) if np.prod(self.shape or ()) <= 64 else None
+
+    def scalar(self) -> float | None:
+        value = self.constant() if self.shape == () else None
+        return None if value is None else float(value)
 
 
-def data_inputs(node: Node) -> list[Tensor]:
-    return [tensor for tensor in node.input if not tensor.startswith("^")]
+class Node:
+    def __init__(self, definition: Any) -> None:
+        self.definition = definition  # A NodeDef, whose inputs are out of date.
+        self.name: str = definition.name
+        self.op: str = definition.op
+        self.device: str = definition.device
+        self.attr = definition.attr
+        self.inputs: list[Value] = []
+        self.controls: list[Node] = []
+        self.shapes: list[Shape] = []
+        self.users: list[Node] = []  # Once for each input of theirs.
+        self.is_awaited = False  # It is some node's control input.
+        self.is_spare = False  # It is to go once nothing uses it.
+        # What it computes, if it is no op of TensorFlow's and so must end up in a region.
+        self.formula: Step | None = None
+
+    @property
+    def shape(self) -> Shape:
+        return Value(self).shape
+
+    @property
+    def device_type(self) -> str:
+        return self.device.rpartition("device:")[2].partition(":")[0].removeprefix("XLA_")
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """An attribute, as a plain value. A type is its number."""
+        value = self.attr.get(name)
+        kind = None if value is None else value.WhichOneof("value")
+        if kind is None:
+            return default
+        if kind == "list":
+            return [*value.list.i, *value.list.type, *(text.decode() for text in value.list.s)]
+        return value.s.decode() if kind == "s" else getattr(value, kind)
+
+    def predecessors(self) -> list[Node]:
+        return [value.node for value in self.inputs] + self.controls
+
+    def sole_user(self) -> Node | None:
+        """Its one use, if it has no other and is placed alike."""
+        if len(self.users) != 1 or self.is_awaited or self.users[0].device != self.device:
+            return None
+        return self.users[0]
 
 
-def set_attributes(node: Node, **values: Any) -> None:
-    for name, value in values.items():
-        attribute = node.attr[name]
-        if isinstance(value, tf.DType):
-            attribute.type = value.as_datatype_enum
-        elif isinstance(value, list | tuple):
-            attribute.list.SetInParent()
-            for item in value:
-                if isinstance(item, tf.DType):
-                    attribute.list.type.append(item.as_datatype_enum)
-                else:
-                    (attribute.list.f if isinstance(item, float) else attribute.list.i).append(item)
-        elif isinstance(value, str):
-            attribute.s = value.encode()
-        else:
-            setattr(attribute, {bool: "b", float: "f"}[type(value)], value)
+def _set_attribute(attribute: Any, value: Any) -> None:
+    fields = {bool: "b", int: "i", float: "f", bytes: "s"}
+    if isinstance(value, tf.DType):
+        attribute.type = value.as_datatype_enum
+    elif isinstance(value, str):
+        attribute.s = value.encode()
+    elif isinstance(value, list | tuple):
+        attribute.list.SetInParent()
+        for item in value:
+            if isinstance(item, tf.DType):
+                attribute.list.type.append(item.as_datatype_enum)
+            else:
+                getattr(attribute.list, fields[type(item)]).append(item)
+    else:
+        setattr(attribute, fields[type(value)], value)
 
 
 class Graph:
-    """Matching sees the graph as it was given; `commit()` applies the edits."""
+    """Rules see it as it was at the last `settle()`, which applies their edits."""
 
-    def __init__(self, nodes: Any, function: Any = None) -> None:
-        self._field = nodes
-        self._function = function
-        self.nodes: dict[str, Node] = {node.name: node for node in nodes}
-        self._consumers: dict[str, list[Node]] = collections.defaultdict(list)
-        # Nodes that something refers to other than by reading their value.
-        self._pinned: set[str] = set()
-        if function is not None:
-            self._pinned.update(
-                map(node_name, [*function.ret.values(), *function.control_ret.values()])
-            )
-        for node in nodes:
-            for tensor in node.input:
-                if tensor.startswith("^"):
-                    self._pinned.add(tensor[1:])
+    def __init__(self, description: Any) -> None:
+        self.functions = {f.signature.name: f for f in description.library.function}
+        self.nodes = [Node(definition) for definition in description.node]  # Each after its inputs.
+        named = {node.name: node for node in self.nodes}
+        for node in self.nodes:
+            for text in node.definition.input:
+                name, _, output = text.partition(":")
+                if name[0] == "^":
+                    node.controls.append(named[name[1:]])
                 else:
-                    self._consumers[node_name(tensor)].append(node)
-            if "_class" in node.attr:
-                self._pinned.update(
-                    group.decode().removeprefix("loc:@") for group in node.attr["_class"].list.s
-                )
-        self._added: dict[str, Node] = {}
-        self._replaced: dict[str, Node] = {}
-        self._removed: set[str] = set()
+                    node.inputs.append(Value(named[name], int(output or 0)))
+            node.shapes = [
+                None if shape.unknown_rank else tuple([size.size for size in shape.dim])
+                for shape in node.attr["_convxla_shapes"].list.shape
+            ]
+        self._names = set(named)
+        self._given = {node: (node.inputs, node.controls) for node in self.nodes}
+        self._added: dict[Node, list[Node]] = collections.defaultdict(list)
+        self._values: dict[Value, Value] = {}
+        self._stand_ins: dict[Node, Node] = {}
+        self.settle()
+        for node in self.nodes:
+            node.is_spare = node.op in _PURE_OPS and bool(node.users)
 
-    def producer(self, tensor: Tensor) -> Node | None:
-        """None for a function's argument."""
-        if self._function is not None and ":" not in tensor:
-            return None
-        return self.nodes.get(node_name(tensor))
-
-    def consumers(self, node: Node) -> list[Node]:
-        return self._consumers.get(node.name, [])
-
-    def sole_consumer(self, node: Node) -> Node | None:
-        """The one use of a node, if it has no other, is not fetched and is placed alike."""
-        consumers = self.consumers(node)
-        if len(consumers) != 1 or node.name in self._pinned or consumers[0].device != node.device:
-            return None
-        return consumers[0]
-
-    def only_first_output_is_used(self, node: Node) -> bool:
-        returned = [] if self._function is None else self._function.ret.values()
-        uses = [*returned, *(tensor for user in self.consumers(node) for tensor in user.input)]
-        ports = {tensor.partition(":")[2] for tensor in uses if node_name(tensor) == node.name}
-        return ports <= {"", "0", "y:0"}
-
-    def constant(self, tensor: Tensor, most_elements: int = 16) -> np.ndarray | None:
-        node = self.producer(tensor)
-        if node is None or node.op != "Const":
-            return None
-        value = node.attr["value"].tensor
-        return (
-            tf.make_ndarray(value)
-            if tf.TensorShape(value.tensor_shape).num_elements() <= most_elements
-            else None
-        )
-
-    def _output(self, node: Node) -> Tensor:
-        return str(
-            node.name
-            if self._function is None
-            else f"{node.name}:{_OUTPUT_NAMES.get(node.op, 'output')}:0"
-        )
-
-    def add(self, beside: Node, op: str, inputs: Iterable[Tensor], **attributes: Any) -> Tensor:
-        name = f"{beside.name}/convxla_{len(self._added)}"
-        while name in self.nodes:
+    def new_name(self, name: str) -> str:
+        while name in self._names:
             name += "_"
-        node = self._added[name] = tf.compat.v1.NodeDef(
-            name=name, op=op, input=inputs, device=beside.device
-        )
-        set_attributes(node, **attributes)
-        return self._output(node)
+        self._names.add(name)
+        return name
 
-    def add_constant(self, beside: Node, value: Any, dtype: tf.DType, after: Tensor) -> Tensor:
-        """A constant in the same loop frame as the tensor `after`."""
-        anchor = [f"^{node_name(after)}"] if self._function is None else []
-        tensor = self.add(beside, "Const", anchor, dtype=dtype)
-        self._added[node_name(tensor)].attr["value"].tensor.CopyFrom(
-            tf.make_tensor_proto(value, dtype)
-        )
-        return tensor
+    def add(
+        self,
+        before: Node,
+        name: str,
+        op: str,
+        inputs: Iterable[Value],
+        taken: Iterable[Node] = (),
+        **attributes: Any,
+    ) -> Node:
+        """On the device of `before`. It does the work of the `taken`, and waits for all they did."""
+        definition = tf.compat.v1.NodeDef(name=name, op=op, device=before.device)
+        for key, value in attributes.items():
+            _set_attribute(definition.attr[key], value)
+        node = Node(definition)
+        node.inputs = list(inputs)
+        for other in taken:
+            node.controls += other.controls
+            other.is_spare = True
+        self._added[before].append(node)
+        return node
 
-    def replace(
-        self, last: Node, op: str, inputs: list[Tensor], absorbed: list[Node], **attributes: Any
-    ) -> None:
-        """Puts a new op under the name of `last`, with the control inputs of all that it stands for."""
-        controls = [
-            tensor for node in (*absorbed, last) for tensor in node.input if tensor.startswith("^")
-        ]
-        node = tf.compat.v1.NodeDef(
-            name=last.name, op=op, input=[*inputs, *dict.fromkeys(controls)], device=last.device
-        )
-        for name, value in last.attr.items():
-            if (
-                name.startswith("_") and name != "_kernel"
-            ):  # That one picks among the old op's kernels.
-                node.attr[name].CopyFrom(value)
-        set_attributes(node, **attributes)
-        self._replaced[last.name] = node
-        # What others still use stays, and so does all that it is computed from.
-        gone = {last.name}
-        pending = [other for other in absorbed if self.sole_consumer(other) is not None]
-        while found := [other for other in pending if self.consumers(other)[0].name in gone]:
-            gone.update(other.name for other in found)
-            pending = [other for other in pending if other.name not in gone]
-        self._removed |= gone - {last.name}
+    def redirect(self, old: Value, new: Value) -> None:
+        self._values[old] = new
 
-    def commit(self) -> bool:
-        """Returns whether anything changed."""
-        if not self._replaced:
-            return False
-        for name, node in self._replaced.items():
-            self.nodes[name].CopyFrom(node)
-        self._field.extend(self._added.values())
-        if self._function is not None:
-            # The new ops may call their output something else than the old ones did.
-            def renamed(tensor: Tensor) -> Tensor:
-                node = self._replaced.get(tensor.partition(":")[0]) if ":" in tensor else None
-                return tensor if node is None else self._output(node)
+    def replace(self, old: Node, new: Node) -> None:
+        """For what waits for it, and what uses its first output."""
+        self.redirect(Value(old), Value(new))
+        self.hand_over(old, new)
+        new.shapes = old.shapes[:1]
 
-            for node in self._field:
-                node.input[:] = map(renamed, list(node.input))
-            for name, tensor in list(self._function.ret.items()):
-                self._function.ret[name] = renamed(tensor)
-        self._field.sort(key=lambda node: node.name in self._removed)
-        del self._field[len(self._field) - len(self._removed) :]
-        return True
+    def hand_over(self, old: Node, new: Node) -> None:
+        """What waits for `old` is to wait for `new`."""
+        self._stand_ins[old] = new
+        old.is_spare = True
+
+    def settle(self) -> None:
+        def latest(table: dict[Any, Any], key: Any) -> Any:
+            while key in table:
+                key = table[key]
+            return key
+
+        nodes = [new for node in self.nodes for new in (*self._added.pop(node, ()), node)]
+        uses: collections.Counter[Node] = collections.Counter()
+        for node in nodes:
+            node.inputs = [latest(self._values, value) for value in node.inputs]
+            node.controls = [latest(self._stand_ins, other) for other in node.controls]
+            node.users, node.is_awaited = [], False
+            uses.update(node.predecessors())
+        self._values, self._stand_ins = {}, {}
+        unused = [node for node in nodes if node.is_spare and not uses[node]]
+        for node in unused:
+            for other in node.predecessors():
+                uses[other] -= 1
+                if other.is_spare and not uses[other]:
+                    unused.append(other)
+        self.nodes = [node for node in nodes if uses[node] or not node.is_spare]
+        for node in self.nodes:
+            for value in node.inputs:
+                value.node.users.append(node)
+            for other in node.controls:
+                other.is_awaited = True
+
+    def edits(self) -> Any:
+        edits = tf.compat.v1.GraphDef()
+        for node in self.nodes:
+            if self._given.get(node) == (node.inputs, node.controls):
+                continue
+            edit = edits.node.add(name=node.name, op="=")
+            if node not in self._given:
+                edit.MergeFrom(node.definition)
+            edit.input[:] = [
+                *(f"{value.node.name}:{value.output}" for value in node.inputs),
+                *dict.fromkeys(f"^{other.name}" for other in node.controls),
+            ]
+        left = {node.name for node in self.nodes}
+        for node in self._given:
+            if node.name not in left:
+                edits.node.add(name=node.name)
+        return edits

@@ -4,36 +4,55 @@ from __future__ import annotations
 
 import atexit
 import ctypes
+import functools
 import warnings
+from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager import context
 
 from tf_convxla._library import hooks
-from tf_convxla._rewriter.driver import Placement, Rewriter
+from tf_convxla._rewriter.driver import Options, Rewriter, Scope
+from tf_convxla._rewriter.findings import Finding
 
 _enabled = False
 _use_gpu = False
 
 
-def placement() -> Placement:
-    accelerators = [kind for kind in ("TPU", "GPU") if tf.config.get_visible_devices(kind)]
-    return Placement(accelerators[0] if accelerators else "CPU", _use_gpu)
+def _options() -> Options:
+    has_accelerator = any(tf.config.get_visible_devices(kind) for kind in ("TPU", "GPU"))
+    return Options(_use_gpu, rewrites_hlo=not has_accelerator)
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p)  # type: ignore[untyped-decorator]
-def _rewrite(data: int, size: int, reply: int) -> None:
-    try:
-        definition = tf.compat.v1.GraphDef.FromString(ctypes.string_at(data, size))
-        is_function = any(node.op in ("_Arg", "_Retval") for node in definition.node)
-        if Rewriter(definition, placement()).run(is_function):
-            result = definition.SerializeToString()
-            hooks.convxla_graph_reply(ctypes.c_void_p(reply), result, ctypes.c_size_t(len(result)))
-    except Exception as error:
-        warnings.warn(
-            f"tf_convxla: running a graph as it is, because rewriting it failed: {error!r}",
-            stacklevel=1,
-        )
+def callback(findings: list[Finding] | None = None) -> Any:
+    """A Rewriter for ops/bindings/tensorflow/graph_hooks.cc, which may add to a list of findings."""
+    options = _options()
+
+    def rewrite(data: int, size: int, scope: int, reply: int) -> None:
+        try:
+            description = tf.compat.v1.GraphDef.FromString(ctypes.string_at(data, size))
+            rewriter = Rewriter(description, Scope(scope), options)
+            if (edits := rewriter.run(explains=findings is not None)) is not None:
+                result = edits.SerializeToString()
+                hooks.convxla_graph_reply(
+                    ctypes.c_void_p(reply), result, ctypes.c_size_t(len(result))
+                )
+            if findings is not None:
+                findings.extend(rewriter.findings)
+        except Exception as error:
+            warnings.warn(
+                f"tf_convxla: running a graph as it is, because rewriting it failed: {error!r}",
+                stacklevel=1,
+            )
+
+    arguments = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p)
+    return ctypes.CFUNCTYPE(None, *arguments)(rewrite)
+
+
+@functools.cache
+def _lasting_callback(_: Options) -> Any:
+    """Another thread may still be in one that has been replaced."""
+    return callback()
 
 
 def _switch(enabled: bool, use_gpu: bool) -> None:
@@ -41,8 +60,8 @@ def _switch(enabled: bool, use_gpu: bool) -> None:
     if (enabled, use_gpu) == (_enabled, _use_gpu):
         return
     _enabled, _use_gpu = enabled, use_gpu
-    hooks.convxla_set_graph_rewriter(_rewrite if enabled else None)
-    hooks.convxla_set_hlo_rewriter(enabled and placement().default_device == "CPU")
+    hooks.convxla_set_graph_rewriter(_lasting_callback(_options()) if enabled else None)
+    hooks.convxla_set_hlo_rewriter(enabled and _options().rewrites_hlo)
     # Functions that already ran are instantiated again, and so pass the rewriter.
     context.context().clear_kernel_cache()
 
@@ -65,5 +84,6 @@ def disable() -> None:
     _switch(False, False)
 
 
+hooks.convxla_set_python_lock_query(ctypes.pythonapi.PyGILState_Check)
 # TensorFlow's threads must not call into an interpreter that is shutting down.
 atexit.register(hooks.convxla_set_graph_rewriter, None)

@@ -1,121 +1,63 @@
 // The kernels of the public ops.
-#include "ops/bindings/tensorflow/conv_kernel.h"
-
 #include <optional>
 
-#include "ops/bindings/tensorflow/filter_sources.h"
+#include "ops/bindings/tensorflow/planning_kernel.h"
 #include "ops/engine/engine.h"
 #include "tensorflow/core/util/determinism.h"
 #include "tsl/platform/tensor_float_32_utils.h"
 #include "xla/stream_executor/stream.h"
 #include "xla/stream_executor/stream_executor.h"
-#include "xla/tsl/platform/threadpool.h"
 
 namespace convxla {
 namespace {
-
-// On GPU, memory that is freed is reused only by later work on the same stream.
-Allocator AllocatorOf(tf::OpKernelContext* context) {
-  return [context](int64_t bytes) -> Memory {
-    auto tensor = std::make_shared<tf::Tensor>();
-    tf::AllocationAttributes attributes;
-    attributes.retry_on_failure = false;
-    if (!context->allocate_temp(tf::DT_UINT8, {bytes}, tensor.get(), {}, attributes).ok())
-      return nullptr;
-    return Memory(tensor, tensor->data());
-  };
-}
-
-std::unique_ptr<Device> CpuDeviceOf(tf::OpKernelContext* context) {
-  const auto* workers = context->device()->tensorflow_cpu_worker_threads();
-  const auto schedule = [pool = workers->workers](std::function<void()> task) {
-    pool->Schedule(std::move(task));
-  };
-  return MakeCpuDevice({workers->num_threads, schedule}, AllocatorOf(context));
-}
 
 // The input of a gradient that holds the sizes of its result, or -1.
 int SizesInput(Kind kind) {
   return kind == Kind::kBackwardInput ? 0 : kind == Kind::kBackwardFilter ? 1 : -1;
 }
 
-template <class Sizes>
-void AppendSizes(const tf::Tensor& tensor, const char* name, Sizes& sizes) {
-  if (tensor.dims() != 1) {
-    Fail(ErrorCode::kInvalidArgument, name, " must be a vector, got shape ",
-         ToShape(tensor.shape()));
+class ConvKernel : public PlanningKernel {
+ public:
+  ConvKernel(tf::OpKernelConstruction* context, Kind kind)
+      : PlanningKernel(context), on_gpu_(context->device_type() == tf::DeviceType(tf::DEVICE_GPU)) {
+    OP_REQUIRES_OK(context, AsStatus([&] { attributes_ = Attributes(context, kind); }));
+    if (const int at = SizesInput(kind); at >= 0)
+      sizes_inputs_ = {{at, at ? "filter_sizes" : "input_sizes"}};
   }
-  const auto append = [&](const auto* data) {
-    sizes.insert(sizes.end(), data, data + tensor.NumElements());
+
+ protected:
+  struct WithPrimitive : Planned {
+    WithPrimitive(const Problem& problem, const Shape& shape, Primitive::Options options)
+        : primitive(problem, options) {
+      Check(tf::TensorShape::BuildTensorShape(shape, &result));
+    }
+    mutable Primitive primitive;
   };
-  if (tensor.dtype() == tf::DT_INT32) return append(static_cast<const int32_t*>(tensor.data()));
-  append(static_cast<const int64_t*>(tensor.data()));
-}
-
-}  // namespace
-
-ConvKernel::ConvKernel(tf::OpKernelConstruction* context, Kind kind)
-    : OpKernel(context),
-      kind_(kind),
-      on_gpu_(context->device_type() == tf::DeviceType(tf::DEVICE_GPU)) {
-  OP_REQUIRES_OK(context, AsStatus([&] { attributes_ = Attributes(context, kind); }));
-  tf::TryGetNodeAttr(def(), kTrainsAttribute, &trains_);
-  tf::TryGetNodeAttr(def(), kKnownSourceAttribute, &known_filter_source_);
-}
-
-void ConvKernel::Compute(tf::OpKernelContext* context) {
-  const absl::Status status = AsStatus([&] {
-    const std::shared_ptr<const Planned> planned = PlannedFor(context);
-    tf::Tensor* result = nullptr;
-    Check(context->allocate_output(0, planned->result, &result));
-    Run(context, *planned, result->data());
-  });
-  if (!status.ok()) context->SetStatus(status);
-}
-
-std::shared_ptr<const ConvKernel::Planned> ConvKernel::PlannedFor(tf::OpKernelContext* context) {
-  Key key;
-  for (int i = 0; i < context->num_inputs(); ++i) {
-    const tf::Tensor& input = context->input(i);
-    key.push_back(input.dims());
-    for (int dimension = 0; dimension < input.dims(); ++dimension)
-      key.push_back(input.dim_size(dimension));
-    if (i == SizesInput(kind_)) AppendSizes(input, i ? "filter_sizes" : "input_sizes", key);
+  static Primitive& PrimitiveOf(const Planned& planned) {
+    return static_cast<const WithPrimitive&>(planned).primitive;
   }
-  const std::lock_guard<std::mutex> lock(mutex_);
-  if (const auto* known = planned_.Find(key)) return *known;
-  return planned_.Insert(key, Plan(context));
-}
 
-std::shared_ptr<ConvKernel::Planned> ConvKernel::Complete(std::shared_ptr<Planned> planned,
-                                                          const Problem& problem,
-                                                          const Shape& result) {
-  Check(tf::TensorShape::BuildTensorShape(result, &planned->result));
-  planned->primitive =
-      std::make_unique<Primitive>(problem, Primitive::Options{std::exchange(has_planned_, true)});
-  return planned;
-}
-
-void ConvKernel::Launch(tf::OpKernelContext* context, const Planned& planned,
-                        const Operands& operands) {
-  const BackendConfig config{attributes_.algorithm,
-                             attributes_.tensor_cores && tsl::tensor_float_32_execution_enabled(),
-                             tf::OpDeterminismRequired()};
-  std::optional<Primitive::Keeping> keeping;
-  if (kind_ != Kind::kBackwardFilter && !trains_) {
-    if (const auto buffer = TrustedBuffer(context->input(1), known_filter_source_))
-      keeping.emplace(Primitive::Keeping{filters_, *buffer});
+  // On the context's thread pool or stream, with scratch from its allocator.
+  void Launch(tf::OpKernelContext* context, Primitive& primitive, const Operands& operands) {
+    const BackendConfig config{attributes_.algorithm,
+                               attributes_.tensor_cores && tsl::tensor_float_32_execution_enabled(),
+                               tf::OpDeterminismRequired()};
+    const bool reads_filter = primitive.problem().kind != Kind::kBackwardFilter;
+    const auto keeping = reads_filter ? KeepingOf(context, 1) : std::nullopt;
+    const auto run = [&](Device& device) {
+      primitive.Run(operands, config, device, nullptr, keeping ? &*keeping : nullptr);
+    };
+    if (!on_gpu_) return run(*CpuDeviceOf(context));
+    stream_executor::Stream* stream = context->op_device_context()->stream();
+    const auto active = stream->parent()->Activate();
+    run(*MakeGpuDevice(stream->platform_specific_handle().stream, AllocatorOf(context)));
   }
-  const auto run = [&](Device& device) {
-    planned.primitive->Run(operands, config, device, nullptr, keeping ? &*keeping : nullptr);
-  };
-  if (!on_gpu_) return run(*CpuDeviceOf(context));
-  stream_executor::Stream* stream = context->op_device_context()->stream();
-  const auto active = stream->parent()->Activate();
-  run(*MakeGpuDevice(stream->platform_specific_handle().stream, AllocatorOf(context)));
-}
 
-namespace {
+  Attributes attributes_;
+
+ private:
+  const bool on_gpu_;
+};
 
 // Its inputs are the input, the filter and out_backprop; a gradient has sizes in its result's
 // place.
@@ -124,29 +66,23 @@ class BareKernel : public ConvKernel {
  public:
   explicit BareKernel(tf::OpKernelConstruction* context) : ConvKernel(context, kKind) {}
 
-  std::shared_ptr<Planned> Plan(tf::OpKernelContext* context) override {
+  std::shared_ptr<Planned> Plan(tf::OpKernelContext* context, Primitive::Options options) override {
     const Geometry& geometry = attributes_.geometry;
     const int sizes_at = SizesInput(kKind);
     Shape shapes[3];
-    for (int i = 0; i < context->num_inputs(); ++i) {
-      if (i == sizes_at) {
-        AppendSizes(context->input(i), "sizes", shapes[i]);
-      } else {
-        shapes[i] = ToShape(context->input(i).shape());
-      }
-    }
+    for (int i = 0; i < context->num_inputs(); ++i) shapes[i] = ShapeOrSizes(context, i);
     auto& [input, filter, output] = shapes;
     if (kKind == Kind::kBackwardInput) input = InputShape(geometry, input, filter, output);
     const Problem problem = MakeProblem(kKind, attributes_.type, geometry, input, filter,
                                         sizes_at < 0 ? nullptr : &output);
-    return Complete(std::make_shared<Planned>(), problem,
-                    sizes_at < 0 ? OutputShape(geometry, input, filter) : shapes[sizes_at]);
+    return std::make_shared<WithPrimitive>(
+        problem, sizes_at < 0 ? OutputShape(geometry, input, filter) : shapes[sizes_at], options);
   }
 
   void Run(tf::OpKernelContext* context, const Planned& planned, void* result) override {
     const int result_at = kKind == Kind::kForward ? 2 : SizesInput(kKind);
     const auto data = [&](int i) { return i == result_at ? result : context->input(i).data(); };
-    Launch(context, planned, {data(0), data(1), data(2)});
+    Launch(context, PrimitiveOf(planned), {data(0), data(1), data(2)});
   }
 };
 using ForwardKernel = BareKernel<Kind::kForward>;
@@ -159,7 +95,7 @@ class FusedKernel : public ConvKernel {
     OP_REQUIRES_OK(context, AsStatus([&] { inputs_ = FusedInputs(context); }));
   }
 
-  std::shared_ptr<Planned> Plan(tf::OpKernelContext* context) override {
+  std::shared_ptr<Planned> Plan(tf::OpKernelContext* context, Primitive::Options options) override {
     const auto shape_of = [&](int index, const Shape& = {}) {
       return ToShape(context->input(index).shape());
     };
@@ -169,15 +105,15 @@ class FusedKernel : public ConvKernel {
     const Problem problem =
         MakeProblem(Kind::kFused, attributes_.type, geometry, input, filter, nullptr,
                     inputs_.Complete(attributes_.epilogue, geometry, output, shape_of));
-    return Complete(std::make_shared<Planned>(), problem, output);
+    return std::make_shared<WithPrimitive>(problem, output, options);
   }
 
   void Run(tf::OpKernelContext* context, const Planned& planned, void* result) override {
     const auto data = [&](int index) { return index < 0 ? nullptr : context->input(index).data(); };
-    const DType vectors = planned.primitive->problem().vector_type();
+    const DType vectors = PrimitiveOf(planned).problem().vector_type();
     const double side_scale =
         inputs_.side_scale < 0 ? 1 : LoadElement(data(inputs_.side_scale), vectors, 0);
-    Launch(context, planned,
+    Launch(context, PrimitiveOf(planned),
            {data(0), data(1), result, data(inputs_.channel_scale), data(inputs_.bias),
             data(inputs_.side_input), inputs_.conv_scale, inputs_.side_input_scale * side_scale,
             attributes_.slope});

@@ -23,7 +23,8 @@ bool HasKnownSource(const tf::Node* node, int input) {
                                           "Squeeze",  "Enter",   "Switch"};
   while (node->input_node(input, &node).ok()) {
     if (!absl::c_linear_search(kViews, node->type_string()))
-      return node->IsConstant() || node->type_string() == "ReadVariableOp";
+      return node->IsConstant() || node->type_string() == "ReadVariableOp" ||
+             node->type_string() == "ConvxlaWeights";
     input = 0;
   }
   return false;
@@ -44,14 +45,16 @@ class FilterSourcePass : public tf::GraphOptimizationPass {
     }
     for (tf::Node* node : ours) {
       node->AddAttr(kTrainsAttribute, trains);
-      node->AddAttr(kKnownSourceAttribute, HasKnownSource(node, 1));
+      std::vector<bool> known;
+      for (int i = 0; i < node->num_inputs(); ++i) known.push_back(HasKnownSource(node, i));
+      node->AddAttr(kKnownSourcesAttribute, known);
     }
     return absl::OkStatus();
   }
 };
 
-// By then calls are inlined, and what no fetch needs is pruned.
-REGISTER_OPTIMIZATION(tf::OptimizationPassRegistry::POST_REWRITE_FOR_EXEC, 0, FilterSourcePass);
+// By then calls are inlined, and what no fetch needs is pruned, and the rewriter has run.
+REGISTER_OPTIMIZATION(tf::OptimizationPassRegistry::POST_REWRITE_FOR_EXEC, 1, FilterSourcePass);
 
 // TensorFlow keeps the lender of a borrowed buffer private. Only an explicit instantiation may name
 // a private member.

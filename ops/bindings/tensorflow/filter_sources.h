@@ -12,8 +12,8 @@ namespace convxla {
 // A boolean attribute that a graph pass gives our nodes just before they run: the graph takes a
 // filter gradient, so its filters are about to change.
 constexpr char kTrainsAttribute[] = "_convxla_trains";
-// Another: the filter is a constant or a resource variable's value, at most reshaped.
-constexpr char kKnownSourceAttribute[] = "_convxla_known_filter_source";
+// Another, for each input: it is a constant or comes from resource variables alone.
+constexpr char kKnownSourcesAttribute[] = "_convxla_known_sources";
 
 // The filter's buffer, unless it may be changed behind the back of those that refer to it.
 // TensorFlow writes a buffer in place only while it has a single reference, except for reference

@@ -1,134 +1,234 @@
 // Hands graphs to the rewriter in Python, at the two places where TensorFlow is about to run one:
-// before placement, and where a jit_compile=True function becomes a kernel. Neither is on the way
-// to a saved file.
+// after it has placed, inlined and optimised it, and where a jit_compile=True function becomes a
+// kernel. Neither is on the way to a saved file.
 #include <atomic>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
+#include <thread>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
+#include "ops/bindings/attributes.h"
+#include "ops/bindings/tensorflow/graph_edits.h"
 #include "tensorflow/compiler/jit/xla_kernel_creator.h"
 #include "tensorflow/core/common_runtime/function.h"
-#include "tensorflow/core/common_runtime/graph_constructor.h"
+#include "tensorflow/core/common_runtime/function_def_utils.h"
 #include "tensorflow/core/common_runtime/optimization_registry.h"
+#include "tensorflow/core/framework/graph_to_functiondef.h"
 
 namespace convxla {
 namespace {
 
-namespace tf = ::tensorflow;
+// What a graph is, as Scope in tf_convxla/_rewriter/driver.py.
+enum Scope { kWholeGraph, kFunctionBody, kCompiled };
 
-// Gets a GraphDef, and calls convxla_graph_reply(reply, ...) if it changed it. Functions that it
-// changed have new names.
-using Rewriter = void (*)(const char* graph, size_t size, void* reply);
+// Gets what Describe() gives, and calls convxla_graph_reply(reply, ...) with any edits.
+using Rewriter = void (*)(const char* graph, size_t size, int scope, void* reply);
 std::atomic<Rewriter> rewriter{nullptr};
+std::atomic<int (*)()> holds_python_lock{nullptr};
+// While this is set, the thread's graphs are shown to it and are not run.
+thread_local Rewriter explainer = nullptr;
 
-bool IsStockConvolution(absl::string_view op) {
+// The rewriter is shown functions up to this size with the graph that calls them.
+constexpr int kSmallFunctionNodes = 16;
+
+bool IsConvolution(absl::string_view op) {
   absl::ConsumePrefix(&op, "_MklNative");  // What an eager op is called when oneDNN is on.
-  return absl::StartsWith(op, "Conv2D") || absl::StartsWith(op, "Conv3D") ||
-         absl::StartsWith(op, "DepthwiseConv2d") || absl::StartsWith(op, "XlaConv");
+  absl::ConsumePrefix(&op, "_Fused");
+  return op == "Conv" || absl::StartsWith(op, "Conv2D") || absl::StartsWith(op, "Conv3D") ||
+         absl::StartsWith(op, "DepthwiseConv2d") || absl::StartsWith(op, "XlaConv") ||
+         absl::StartsWith(op, "ConvxlaConv") || op == "ConvxlaFusedConv";
 }
 
-bool HasConvolution(const tf::FunctionLibraryDefinition& library) {
-  for (const std::string& name : library.ListFunctionNames()) {
-    for (const tf::NodeDef& node : library.Find(name)->node_def()) {
-      if (IsStockConvolution(node.op())) return true;
+bool HasConvolution(const tf::FunctionDef& function) {
+  return absl::c_any_of(function.node_def(),
+                        [](const auto& node) { return IsConvolution(node.op()); });
+}
+
+bool MustCompile(const tf::NodeDef& node) {
+  bool must = false;
+  return tf::TryGetNodeAttr(node, "_XlaMustCompile", &must) && must;
+}
+
+// Rewrites one graph and the functions that it runs. A function that changes is copied under a new
+// name, so XLA, which caches executables by name, compiles it even if it already ran.
+class Rewriting {
+ public:
+  Rewriting(Rewriter rewrite, tf::FunctionLibraryDefinition& library)
+      : rewrite_(rewrite), library_(library) {}
+
+  // Returns whether it changed.
+  bool RewriteGraph(tf::Graph& graph, Scope scope, const std::string& device) {
+    const std::optional<tf::GraphDef> edits = AskForEdits(graph, scope, device);
+    if (edits) ApplyEdits(*edits, graph);
+    tf::GraphDef calls;
+    for (const tf::Node* node : graph.op_nodes()) {
+      const std::optional<Scope> inner = ScopeOfCallees(*node, scope);
+      if (!inner) continue;
+      tf::NodeDef call = Outline(*node);
+      if (!Redirect(call, *inner, scope == kWholeGraph ? call.device() : device)) continue;
+      if (const tf::FunctionDef* callee = library_.Find(call.op()))
+        Check(graph.AddFunctionDef(*callee, {}));
+      *calls.add_node() = std::move(call);
     }
+    if (calls.node_size() > 0) ApplyEdits(calls, graph);
+    return edits || calls.node_size() > 0;
   }
-  return false;
-}
 
-// The rewritten graph, whose new functions are added to `library`.
-std::optional<tf::GraphDef> Rewrite(tf::GraphDef graph,
-                                    const tf::FunctionLibraryDefinition& reachable,
-                                    tf::FunctionLibraryDefinition& library) {
-  const Rewriter rewrite = rewriter;
-  *graph.mutable_library() = reachable.ToProto();
-  // Protocol buffers end at 2 GiB.
-  if (!rewrite || graph.ByteSizeLong() > 2'000'000'000) return std::nullopt;
-  const std::string request = graph.SerializeAsString();
-  std::string reply;
-  rewrite(request.data(), request.size(), &reply);
-  if (reply.empty() || !graph.ParseFromString(reply)) return std::nullopt;
-  for (const tf::FunctionDef& function : graph.library().function()) {
-    if (!library.Contains(function.signature().name()) && !library.AddFunctionDef(function).ok())
-      return std::nullopt;
+  // Returns whether it calls another function now.
+  bool Redirect(tf::NodeDef& call, Scope scope, const std::string& device) {
+    bool changed = false;
+    const auto redirect = [&](std::string* name) {
+      const std::string old = *name;
+      *name = Callee(old, scope, device);
+      changed |= *name != old;
+    };
+    redirect(call.mutable_op());
+    for (auto& [_, value] : *call.mutable_attr()) {
+      if (value.has_func()) redirect(value.mutable_func()->mutable_name());
+      for (int i = 0; i < value.list().func_size(); ++i)
+        redirect(value.mutable_list()->mutable_func(i)->mutable_name());
+    }
+    return changed;
   }
-  return graph;
+
+ private:
+  // Nothing for a node whose functions come to a hook by themselves, or may be saved or
+  // differentiated.
+  std::optional<Scope> ScopeOfCallees(const tf::Node& node, Scope scope) const {
+    if (node.type_string() == "XlaLaunch") return kCompiled;
+    const bool calls = node.IsPartitionedCall() || library_.Contains(node.type_string());
+    if (!calls && !node.IsIfNode() && !node.IsWhileNode() && !node.IsCaseNode())
+      return std::nullopt;
+    if (scope == kCompiled) return kCompiled;
+    const bool compiled = MustCompile(node.def());
+    if (!explainer && (compiled || (scope == kWholeGraph && node.IsPartitionedCall())))
+      return std::nullopt;
+    return compiled ? kCompiled : kFunctionBody;
+  }
+
+  std::optional<tf::GraphDef> AskForEdits(const tf::Graph& graph, Scope scope,
+                                          const std::string& device) {
+    bool convolves = false;
+    std::map<std::string, const tf::FunctionDef*> small;
+    for (const tf::Node* node : graph.op_nodes()) {
+      convolves |= IsConvolution(node->type_string());
+      const tf::AttrValue* const callee =
+          node->IsPartitionedCall() ? node->attrs().Find("f") : nullptr;
+      const tf::FunctionDef* const function =
+          callee ? library_.Find(callee->func().name()) : nullptr;
+      if (function && function->node_def_size() <= kSmallFunctionNodes && HasConvolution(*function))
+        small[callee->func().name()] = function;
+    }
+    if (!convolves && small.empty()) return std::nullopt;
+    tf::GraphDef description = Describe(graph, device);
+    for (const auto& [_, function] : small)
+      *description.mutable_library()->add_function() = *function;
+    const std::string request = description.SerializeAsString();
+    std::optional<std::string> reply;
+    const auto ask = [&] { rewrite_(request.data(), request.size(), scope, &reply); };
+    // Python raises KeyboardInterrupt in whatever its main thread runs next, and a callback would
+    // swallow it.
+    if (holds_python_lock.load()()) {
+      ask();
+    } else {
+      std::thread(ask).join();
+    }
+    if (!reply) return std::nullopt;
+    tf::GraphDef edits;
+    Require(edits.ParseFromString(*reply), "the rewriter's edits cannot be read");
+    return edits;
+  }
+
+  std::string Callee(const std::string& name, Scope scope, const std::string& device) {
+    const tf::FunctionDef* const function = library_.Find(name);
+    if (!function || function->signature().attr_size() > 0) return name;
+    // It is there already if the function calls itself.
+    const auto [known, is_new] = callees_.try_emplace({name, scope, device}, name);
+    if (!is_new || !ReachesConvolution(*function)) return known->second;
+    std::unique_ptr<tf::FunctionBody> body;
+    Check(tf::FunctionDefToBodyHelper(*function, {}, &library_, &body));
+    if (!RewriteGraph(*body->graph, scope, device)) return name;
+
+    std::map<std::string, std::string> control_results;
+    for (const auto& [result, node] : function->control_ret()) control_results[node] = result;
+    const auto control_result = [&](const tf::Node* node) -> std::optional<std::string> {
+      const auto found = control_results.find(node->name());
+      return found == control_results.end() ? std::nullopt : std::optional(found->second);
+    };
+    tf::FunctionDef copy;
+    Check(tf::GraphToFunctionDef(*body->graph, name, control_result, &copy));
+    *copy.mutable_attr() = function->attr();
+    const std::string new_name =
+        absl::StrCat(name, "_convxla_", absl::Hex(tf::FunctionDefHash(copy)));
+    copy.mutable_signature()->set_name(new_name);
+    if (!library_.Contains(new_name))
+      Check(library_.AddFunctionDef(copy, *library_.GetStackTraces(name)));
+    return known->second = new_name;
+  }
+
+  bool ReachesConvolution(const tf::FunctionDef& function) const {
+    if (HasConvolution(function)) return true;
+    const tf::FunctionLibraryDefinition reachable = library_.ReachableDefinitions(function);
+    return absl::c_any_of(reachable.ListFunctionNames(), [&](const std::string& name) {
+      return HasConvolution(*reachable.Find(name));
+    });
+  }
+
+  const Rewriter rewrite_;
+  tf::FunctionLibraryDefinition& library_;
+  std::map<std::tuple<std::string, Scope, std::string>, std::string> callees_;
+};
+
+// Each step either is made or leaves its graph as it was.
+template <class Body>
+void WarnIfItFails(Body body) {
+  if (const absl::Status status = AsStatus(body); !status.ok())
+    LOG(WARNING) << "tf_convxla: running a graph as it is, because rewriting it failed: " << status;
 }
 
 class GraphPass : public tf::GraphOptimizationPass {
  public:
   absl::Status Run(const tf::GraphOptimizationPassOptions& options) override {
-    if (!rewriter || !options.graph || !options.flib_def) return absl::OkStatus();
-    const tf::Graph& original = **options.graph;
-    const tf::FunctionLibraryDefinition reachable =
-        options.flib_def->ReachableDefinitions(original);
-    bool found = HasConvolution(reachable);
-    for (const tf::Node* node : original.op_nodes())
-      found |= IsStockConvolution(node->type_string());
-    if (!found) return absl::OkStatus();
-
-    tf::GraphDef definition;
-    original.ToGraphDef(&definition, /*include_flib_def=*/false);
-    std::optional<tf::GraphDef> rewritten =
-        Rewrite(std::move(definition), reachable, *options.flib_def);
-    if (!rewritten) return absl::OkStatus();
-    // Built on the function library, the graph would count its functions as ops and refuse them.
-    auto graph = std::make_unique<tf::Graph>(tf::OpRegistry::Global());
-    graph->SetConstructionContext(original.GetConstructionContextInternal());
-    tf::GraphConstructorOptions construction;
-    construction.allow_internal_ops = true;
-    const absl::Status status =
-        tf::ConvertGraphDefToGraph(construction, *std::move(rewritten), graph.get());
-    if (status.ok()) {
-      *options.graph = std::move(graph);
-    } else {
-      LOG(WARNING) << "tf_convxla: running the original graph, as the rewritten one is invalid: "
-                   << status;
-    }
-    return absl::OkStatus();
+    const Rewriter rewrite = explainer ? explainer : rewriter.load();
+    if (!rewrite || !options.graph || !options.flib_def) return absl::OkStatus();
+    WarnIfItFails([&] {
+      Rewriting(rewrite, *options.flib_def).RewriteGraph(**options.graph, kWholeGraph, "");
+    });
+    return explainer ? absl::AbortedError("tf_convxla has explained this graph") : absl::OkStatus();
   }
 };
 
-// The next phase inlines calls and lowers control flow.
-REGISTER_OPTIMIZATION(tf::OptimizationPassRegistry::PRE_PLACEMENT, 9, GraphPass);
+// Before XLA's clustering and oneDNN's own rewrite.
+REGISTER_OPTIMIZATION(tf::OptimizationPassRegistry::POST_REWRITE_FOR_EXEC, 0, GraphPass);
 
-// XLA caches executables by function name, so under its new name a function is compiled again even
-// if it already ran.
 class RewritingKernelCreator : public tf::XlaKernelCreator {
  public:
   absl::Status CreateKernel(tf::FunctionLibraryRuntime* runtime,
                             const std::shared_ptr<const tf::NodeProperties>& call,
                             std::unique_ptr<tf::OpKernel>* kernel) const override {
-    return XlaKernelCreator::CreateKernel(runtime, rewriter ? Redirect(*runtime, call) : call,
-                                          kernel);
-  }
-
- private:
-  static std::shared_ptr<const tf::NodeProperties> Redirect(
-      const tf::FunctionLibraryRuntime& runtime,
-      const std::shared_ptr<const tf::NodeProperties>& call) {
-    // The library has a lock of its own, and functions are added to it all the time.
-    auto& library =
-        const_cast<tf::FunctionLibraryDefinition&>(*runtime.GetFunctionLibraryDefinition());
-    tf::GraphDef graph;
-    *graph.add_node() = call->node_def;
-    const tf::FunctionLibraryDefinition reachable = library.ReachableDefinitions(graph);
-    if (!HasConvolution(reachable)) return call;
-    graph.mutable_node(0)->set_device(runtime.device()->name());
-    std::optional<tf::GraphDef> rewritten = Rewrite(std::move(graph), reachable, library);
-    if (!rewritten) return call;
-    rewritten->mutable_node(0)->set_device(call->node_def.device());
-    std::shared_ptr<const tf::NodeProperties> redirected;
-    return tf::NodeProperties::CreateFromNodeDef(rewritten->node(0), &library, &redirected).ok()
-               ? redirected
-               : call;
+    std::shared_ptr<const tf::NodeProperties> redirected = call;
+    if (const Rewriter rewrite = rewriter) {
+      // The library has a lock of its own, and functions are added to it all the time.
+      auto& library =
+          const_cast<tf::FunctionLibraryDefinition&>(*runtime->GetFunctionLibraryDefinition());
+      WarnIfItFails([&] {
+        tf::NodeDef node = call->node_def;
+        if (Rewriting(rewrite, library).Redirect(node, kCompiled, runtime->device()->name()))
+          Check(tf::NodeProperties::CreateFromNodeDef(node, &library, &redirected));
+      });
+    }
+    return XlaKernelCreator::CreateKernel(runtime, redirected, kernel);
   }
 };
 
 }  // namespace
+
+extern "C" void convxla_set_python_lock_query(int (*holds)()) { holds_python_lock = holds; }
 
 extern "C" void convxla_set_graph_rewriter(Rewriter function) {
   static std::once_flag once;
@@ -138,8 +238,10 @@ extern "C" void convxla_set_graph_rewriter(Rewriter function) {
   rewriter = function;
 }
 
+extern "C" void convxla_set_thread_explainer(Rewriter function) { explainer = function; }
+
 extern "C" void convxla_graph_reply(void* reply, const char* graph, size_t size) {
-  static_cast<std::string*>(reply)->assign(graph, size);
+  static_cast<std::optional<std::string>*>(reply)->emplace(graph, size);
 }
 
 }  // namespace convxla

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "ops/bindings/attributes.h"
+#include "tensorflow/core/framework/common_shape_fns.h"
 #include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/shape_inference.h"
 
@@ -40,10 +41,10 @@ void SetOutput(InferenceContext* c, const std::optional<Shape>& shape) {
   c->set_output(0, c->MakeShape(sizes));
 }
 
-std::optional<Shape> ForwardShape(InferenceContext* c, const Geometry& geometry) {
-  const std::optional<Shape> input = Known(c, c->input(0));
-  if (!input) return std::nullopt;
-  return OutputShape(geometry, *input, FilterShape(c, geometry, c->input(1)));
+Shape ForwardShape(InferenceContext* c, const Geometry& geometry) {
+  // As tf.nn does, it takes an input of unknown rank to have one batch dimension.
+  const Shape input = Known(c, c->input(0)).value_or(Shape(geometry.rank() + 2, kUnknownSize));
+  return OutputShape(geometry, input, FilterShape(c, geometry, c->input(1)));
 }
 
 void Forward(InferenceContext* c) { SetOutput(c, ForwardShape(c, ReadGeometry(c))); }
@@ -77,9 +78,9 @@ void BackpropFilter(InferenceContext* c) {
 
 void Fused(InferenceContext* c) {
   const Attributes attributes(c, Kind::kFused);
-  const std::optional<Shape> output = ForwardShape(c, attributes.geometry);
-  if (output) {
-    FusedInputs(c).Complete({}, attributes.geometry, *output,
+  const Shape output = ForwardShape(c, attributes.geometry);
+  if (c->RankKnown(c->input(0))) {
+    FusedInputs(c).Complete({}, attributes.geometry, output,
                             [&](int index, const Shape& otherwise) {
                               return Known(c, c->input(index)).value_or(otherwise);
                             });
@@ -167,9 +168,8 @@ REGISTER_OP("ConvxlaFusedConv")
     .Attr("side_input_scale: float = 1")
     .CONVXLA_EPILOGUE.CONVXLA_GEOMETRY.SetShapeFn(ShapeFunction<Fused>);
 
-// activation(conv * product(factors) + sum(weights * addends)), with NumPy's broadcasting. The
-// graph rewriter sees no shapes, so it leaves it to the kernel to tell a bias from a side input. It
-// is never saved and has no gradient.
+// activation(conv * product(factors) + sum(weights * addends)), with NumPy's broadcasting. Nothing
+// makes it, but a saved dataset may hold it. It has no gradient.
 REGISTER_OP("ConvxlaRewrittenConv")
     .Input("input: T")
     .Input("filter: T")
@@ -180,6 +180,28 @@ REGISTER_OP("ConvxlaRewrittenConv")
     .Attr("Taddends: list(type) >= 0")
     .Attr("weights: list(float) >= 0")
     .CONVXLA_EPILOGUE.CONVXLA_GEOMETRY.SetShapeFn(ShapeFunction<Rewritten>);
+
+// The graph rewriter makes these two just before a graph runs. They are never saved, so they may
+// change. The first runs a program of ops/core/program.h.
+REGISTER_OP("ConvxlaRegion")
+    .Input("inputs: Tin")
+    .Output("output: out_type")
+    .Attr("Tin: list(type) >= 0")
+    .Attr("out_type: type")
+    .Attr("program: string")
+    .SetShapeFn(tf::shape_inference::UnknownShape);
+
+// Runs serialized nodes. Its inputs and then the nodes' results are numbered, and the nodes' inputs
+// and `outputs` are such numbers. It is not stateful, as a session would then share one kernel
+// between the different graphs that it makes for different fetches.
+REGISTER_OP("ConvxlaWeights")
+    .Input("inputs: Tin")
+    .Output("values: Tout")
+    .Attr("Tin: list(type)")
+    .Attr("Tout: list(type)")
+    .Attr("nodes: list(string)")
+    .Attr("outputs: list(int)")
+    .SetShapeFn(tf::shape_inference::UnknownShape);
 
 // autotune.save() runs this. It is in no graph.
 REGISTER_OP("ConvxlaTimePostponed").SetIsStateful().SetShapeFn([](InferenceContext*) {

@@ -35,6 +35,8 @@ convxla_library(
     srcs = [
         "handlers.h",
         "hlo_rewriter.cc",
+        "operations.cc",
+        "operations.h",
         "xla_kernels.cc",
         ":libconvxla_handlers.so",
     ],

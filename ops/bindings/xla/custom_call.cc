@@ -33,4 +33,8 @@ std::string EncodeBackendConfig(const Problem& problem, const Operands& scalars,
       ", side_scale = ", Float64(scalars.side_scale), ", slope = ", Float64(scalars.slope), "}");
 }
 
+std::string EncodeBackendConfig(const Program& program) {
+  return Concat("{program = \"", ToString(program), "\"}");
+}
+
 }  // namespace convxla

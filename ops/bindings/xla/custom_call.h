@@ -3,13 +3,15 @@
 // Operands: the two tensors that the problem reads, in the order input, filter, output; then, if it
 // has them, the per-channel scale, bias and side input; then, on CPU, optionally a scalar that
 // multiplies side_scale. Results: the result, and u8 scratch.
+//
+// On CPU it can run a program instead, whose inputs are then the operands.
 #ifndef OPS_BINDINGS_XLA_CUSTOM_CALL_H_
 #define OPS_BINDINGS_XLA_CUSTOM_CALL_H_
 
 #include <string>
 
 #include "ops/core/backend_config.h"
-#include "ops/core/problem.h"
+#include "ops/core/program.h"
 
 namespace convxla {
 
@@ -18,6 +20,7 @@ constexpr char kCustomCallTarget[] = "convxla_convolution";
 // The call's backend config, as an MLIR dictionary. The activation is part of the problem.
 std::string EncodeBackendConfig(const Problem& problem, const Operands& scalars,
                                 const BackendConfig& config);
+std::string EncodeBackendConfig(const Program& program);
 
 }  // namespace convxla
 

@@ -3,7 +3,9 @@
 #include <atomic>
 
 #include "ops/core/error.h"
+#include "ops/core/recent_map.h"
 #include "ops/engine/engine.h"
+#include "ops/engine/region/region.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace convxla {
@@ -31,6 +33,36 @@ void* Sized(const ffi::AnyBuffer& buffer, int64_t bytes) {
   Require(static_cast<int64_t>(buffer.size_bytes()) == bytes, "a buffer of the custom call has ",
           buffer.size_bytes(), " bytes where its problem needs ", bytes);
   return buffer.untyped_data();
+}
+
+bool IsDeterministic() {
+  const auto query = determinism_query.load();
+  return query && query();
+}
+
+void ExecuteRegion(const Call& call, std::string_view text, Device& device) {
+  std::vector<ffi::AnyBuffer> buffers;
+  std::vector<Shape> shapes;
+  for (size_t i = 0; i < call.arguments.size(); ++i) {
+    const auto sizes = buffers.emplace_back(*call.arguments.get<ffi::AnyBuffer>(i)).dimensions();
+    shapes.emplace_back(sizes.begin(), sizes.end());
+  }
+  thread_local RecentMap<std::tuple<std::string, std::vector<Shape>>, Region> regions(256);
+  const Region* region = regions.Find(std::tie(text, shapes));
+  if (!region)
+    region = &regions.Insert({std::string(text), shapes}, ParseProgram(text), shapes,
+                             Primitive::Options{});
+  const ShapedProgram& program = region->program();
+  std::vector<const void*> inputs(buffers.size());
+  for (int step = 0; step <= program.result(); ++step) {
+    if (program[step].kind != StepKind::kInput) continue;
+    const int64_t i = program[step].numbers[0];
+    inputs[i] = Sized(buffers[i], program.bytes(step));
+  }
+  const BackendConfig config{"", false, IsDeterministic(),
+                             static_cast<int64_t>(call.scratch.size_bytes())};
+  region->Run({inputs.data(), nullptr, config, device, call.scratch.untyped_data()},
+              Sized(call.result, program.bytes(program.result())));
 }
 
 void Execute(const Call& call, Device& device) {
@@ -62,11 +94,10 @@ void Execute(const Call& call, Device& device) {
   }
   Require(next == call.arguments.size(), "the custom call has too many operands");
 
-  const auto query = determinism_query.load();
   primitive.Run(
       operands,
       {Attribute<std::string_view>(call, "algorithm"), Attribute<bool>(call, "tensor_cores"),
-       query && query(), static_cast<int64_t>(call.scratch.size_bytes())},
+       IsDeterministic(), static_cast<int64_t>(call.scratch.size_bytes())},
       device, call.scratch.untyped_data());
 }
 
@@ -85,8 +116,10 @@ ffi::Error OnCpu(ffi::ThreadPool pool, ffi::RemainingArgs arguments,
   return AsFfiError([&] {
     const auto schedule = [&](std::function<void()> task) { pool.Schedule(std::move(task)); };
     const int threads = static_cast<int>(std::max<int64_t>(pool.num_threads(), 1));
-    Execute({arguments, *result, *scratch, attributes},
-            *MakeCpuDevice({threads, schedule}, nullptr));
+    const Call call{arguments, *result, *scratch, attributes};
+    const auto device = MakeCpuDevice({threads, schedule}, nullptr);
+    if (!attributes.contains("program")) return Execute(call, *device);
+    ExecuteRegion(call, Attribute<std::string_view>(call, "program"), *device);
   });
 }
 

@@ -3,13 +3,14 @@
 #include <numeric>
 #include <optional>
 
-#include "ops/bindings/attributes.h"
+#include "ops/bindings/programs.h"
 #include "ops/bindings/xla/custom_call.h"
 #include "ops/bindings/xla/handlers.h"
+#include "ops/bindings/xla/operations.h"
 #include "ops/core/environment.h"
 #include "ops/engine/engine.h"
+#include "ops/engine/region/region.h"
 #include "tensorflow/compiler/tf2xla/kernels/conv_op_helpers.h"
-#include "tensorflow/compiler/tf2xla/lib/broadcast.h"
 #include "tensorflow/compiler/tf2xla/xla_op_kernel.h"
 #include "tensorflow/compiler/tf2xla/xla_op_registry.h"
 #include "tensorflow/core/util/determinism.h"
@@ -40,19 +41,11 @@ Shape ShapeOf(XlaOp value) {
   return {shape.dimensions().begin(), shape.dimensions().end()};
 }
 
-// The activation, rounding and conversion, in plain HLO. A comparison with NaN is false, so it
-// stays.
+// The activation, rounding and conversion, in plain HLO.
 XlaOp Finish(XlaOp x, const Epilogue& epilogue, double slope) {
-  const XlaOp zero = xla::ZerosLike(x), negative = xla::Lt(x, zero);
-  if (epilogue.activation == Activation::kRelu || epilogue.activation == Activation::kRelu6)
-    x = xla::Select(negative, zero, x);
-  if (epilogue.activation == Activation::kRelu6) {
-    const XlaOp six = zero + xla::ScalarLike(x, 6);
-    x = xla::Select(xla::Gt(x, six), six, x);
-  }
-  if (epilogue.activation == Activation::kLeakyRelu)
-    x = xla::Select(negative, x * xla::ScalarLike(x, slope), x);
-  if (epilogue.activation == Activation::kElu) x = xla::Select(negative, xla::Expm1(x), x);
+  x = epilogue.activation == Activation::kLeakyRelu
+          ? ToHlo(Operation::kLeakyRelu, {x, xla::ScalarLike(x, slope)})
+          : ToHlo(OperationOf(epilogue.activation), {x});
   // XLA's conversions to integers truncate and saturate.
   if (IsInteger(epilogue.out_type) && epilogue.rounding == Rounding::kNearestEven)
     x = xla::RoundNearestEven(x);
@@ -66,7 +59,8 @@ DType EpilogueType(const Problem& problem) {
 
 class XlaConvKernel : public tf::XlaOpKernel {
  public:
-  XlaConvKernel(tf::OpKernelConstruction* context, Kind kind) : XlaOpKernel(context), kind_(kind) {
+  explicit XlaConvKernel(tf::OpKernelConstruction* context) : XlaOpKernel(context) {}
+  XlaConvKernel(tf::OpKernelConstruction* context, Kind kind) : XlaOpKernel(context) {
     OP_REQUIRES_OK(context, AsStatus([&] { attributes_ = Attributes(context, kind); }));
   }
 
@@ -101,25 +95,35 @@ class XlaConvKernel : public tf::XlaOpKernel {
     return false;
   }
 
-  XlaOp CallEngine(Context* context, const Problem& problem, const std::vector<XlaOp>& operands,
-                   const Operands& scalars, const Shape& result) const {
-    const BackendConfig config{attributes_.algorithm,
-                               attributes_.tensor_cores && tsl::tensor_float_32_execution_enabled(),
-                               tf::OpDeterminismRequired()};
+  BackendConfig Config() const {
+    return {attributes_.algorithm,
+            attributes_.tensor_cores && tsl::tensor_float_32_execution_enabled(),
+            tf::OpDeterminismRequired()};
+  }
+
+  static XlaOp CustomCall(const std::vector<XlaOp>& operands, const std::string& backend_config,
+                          DType type, const Shape& result, int64_t scratch) {
+    xla::XlaBuilder* const builder = operands[0].builder();
     std::vector<xla::Shape> layouts;
     for (XlaOp operand : operands) {
-      const xla::Shape shape = Checked(context->builder()->GetShape(operand));
+      const xla::Shape shape = Checked(builder->GetShape(operand));
       layouts.push_back(RowMajor(shape.element_type(), shape.dimensions()));
     }
-    const int64_t scratch =
-        OnCpu(context) ? CpuScratchBudget(problem, config) : GpuScratchBudget(problem, config);
     const xla::Shape results = xla::ShapeUtil::MakeTupleShape(
-        {RowMajor(ToPrimitive(problem.result().type), result), RowMajor(xla::U8, {scratch})});
+        {RowMajor(ToPrimitive(type), result), RowMajor(xla::U8, {scratch})});
     return xla::GetTupleElement(
-        xla::CustomCallWithLayout(context->builder(), kCustomCallTarget, operands, results, layouts,
-                                  EncodeBackendConfig(problem, scalars, config), false, {}, nullptr,
-                                  xla::SCHEDULE_NONE, xla::API_VERSION_TYPED_FFI),
+        xla::CustomCallWithLayout(builder, kCustomCallTarget, operands, results, layouts,
+                                  backend_config, false, {}, nullptr, xla::SCHEDULE_NONE,
+                                  xla::API_VERSION_TYPED_FFI),
         0);
+  }
+
+  XlaOp CallEngine(Context* context, const Problem& problem, const std::vector<XlaOp>& operands,
+                   const Operands& scalars, const Shape& result) const {
+    const BackendConfig config = Config();
+    return CustomCall(
+        operands, EncodeBackendConfig(problem, scalars, config), problem.result().type, result,
+        OnCpu(context) ? CpuScratchBudget(problem, config) : GpuScratchBudget(problem, config));
   }
 
   // The bare convolution in plain HLO, from its two operands in the order input, filter, output.
@@ -135,12 +139,22 @@ class XlaConvKernel : public tf::XlaOpKernel {
       std::iota(batch.begin(), batch.end(), 0);
       return As(batch.size() > 1 ? xla::Collapse(value, batch) : value, type);
     };
-    const tf::ConvOpAttrs attributes = StockAttributes();
+    tf::ConvOpAttrs attributes = StockAttributes();
     Shape merged(result.end() - rank, result.end());
     if (problem.kind == Kind::kBackwardInput) merged[0] = problem.batch;
     const xla::Shape shape = RowMajor(ToPrimitive(type), merged);
     first = one_batch(first);
     second = one_batch(second);
+    // XLA cannot give a convolution explicit padding along a dynamic dimension.
+    if (problem.kind != Kind::kBackwardInput && attributes.padding == tf::EXPLICIT) {
+      std::vector<std::pair<int64_t, int64_t>> pairs;
+      for (size_t i = 0; i < rank; ++i)
+        pairs.emplace_back(attributes.explicit_paddings[2 * i],
+                           attributes.explicit_paddings[2 * i + 1]);
+      first = xla::Pad(first, xla::ScalarLike(first, 0), xla::MakeEdgePaddingConfig(pairs));
+      attributes.padding = tf::VALID;
+      attributes.explicit_paddings.clear();
+    }
     const XlaOp value = Checked(
         problem.is_forward() ? tf::MakeXlaForwardConvOp(type_string(), first, second, attributes)
         : problem.kind == Kind::kBackwardFilter
@@ -150,7 +164,6 @@ class XlaConvKernel : public tf::XlaOpKernel {
     return result.size() == rank ? value : xla::Reshape(value, result);
   }
 
-  Kind kind_;
   Attributes attributes_;
 
  private:
@@ -214,13 +227,29 @@ class BareKernel : public XlaConvKernel {
   }
 };
 
-// What the two fused ops share.
-class EpilogueKernel : public XlaConvKernel {
+class FusedKernel : public XlaConvKernel {
  public:
-  explicit EpilogueKernel(tf::OpKernelConstruction* context)
-      : XlaConvKernel(context, Kind::kFused) {}
+  explicit FusedKernel(tf::OpKernelConstruction* context) : XlaConvKernel(context, Kind::kFused) {
+    OP_REQUIRES_OK(context, AsStatus([&] { inputs_ = FusedInputs(context); }));
+  }
 
- protected:
+  XlaOp Build(Context* context) const override {
+    const auto shape_of = [&](int index, const Shape&) {
+      return ToShape(context->InputShape(index));
+    };
+    const auto input = [&](int index) {
+      return index < 0 ? std::nullopt : std::optional(context->Input(index));
+    };
+    Parts parts{input(inputs_.channel_scale), input(inputs_.bias), input(inputs_.side_input),
+                input(inputs_.side_scale)};
+    parts.scalars.scale = inputs_.conv_scale;
+    parts.scalars.side_scale = inputs_.side_input_scale;
+    const Epilogue epilogue =
+        inputs_.Complete(attributes_.epilogue, attributes_.geometry, Output(context), shape_of);
+    return BuildFused(context, ProblemWith(context, epilogue), parts);
+  }
+
+ private:
   struct Parts {
     std::optional<XlaOp> channel_scale, bias, side_input, side_scale;
     Operands scalars;
@@ -273,86 +302,77 @@ class EpilogueKernel : public XlaConvKernel {
                            : PlainConvolution(bare, input, filter, Output(context)),
               EpilogueType(problem));
   }
-};
 
-class FusedKernel : public EpilogueKernel {
- public:
-  explicit FusedKernel(tf::OpKernelConstruction* context) : EpilogueKernel(context) {
-    OP_REQUIRES_OK(context, AsStatus([&] { inputs_ = FusedInputs(context); }));
-  }
-
-  XlaOp Build(Context* context) const override {
-    const auto shape_of = [&](int index, const Shape&) {
-      return ToShape(context->InputShape(index));
-    };
-    const auto input = [&](int index) {
-      return index < 0 ? std::nullopt : std::optional(context->Input(index));
-    };
-    Parts parts{input(inputs_.channel_scale), input(inputs_.bias), input(inputs_.side_input),
-                input(inputs_.side_scale)};
-    parts.scalars.scale = inputs_.conv_scale;
-    parts.scalars.side_scale = inputs_.side_input_scale;
-    const Epilogue epilogue =
-        inputs_.Complete(attributes_.epilogue, attributes_.geometry, Output(context), shape_of);
-    return BuildFused(context, ProblemWith(context, epilogue), parts);
-  }
-
- private:
   FusedInputs inputs_;
 };
 
-class RewrittenKernel : public EpilogueKernel {
+// Under XLA a region has element-wise steps, and at most one head, which is a convolution.
+class RegionKernel : public XlaConvKernel {
  public:
-  explicit RewrittenKernel(tf::OpKernelConstruction* context) : EpilogueKernel(context) {
-    OP_REQUIRES_OK(context, AsStatus([&] { terms_ = Terms(context); }));
+  explicit RegionKernel(tf::OpKernelConstruction* context) : XlaConvKernel(context) {
+    OP_REQUIRES_OK(context, AsStatus([&] { program_ = ProgramOf(context); }));
+    for (const Step& step : program_) {
+      const bool convolves = step.kind == StepKind::kConvolution;
+      const bool is_plain = step.kind == StepKind::kOperation || step.kind == StepKind::kConstant ||
+                            step.kind == StepKind::kInput || step.kind == StepKind::kSpread;
+      OP_REQUIRES(context, is_plain || (convolves && !convolves_),
+                  absl::UnimplementedError("XLA cannot compile this region"));
+      if (convolves) attributes_.geometry = step.geometry;
+      convolves_ |= convolves;
+    }
   }
 
   XlaOp Build(Context* context) const override {
-    Problem problem = ProblemWith(context, attributes_.epilogue);
-    const Shape output = Output(context);
-    Parts parts;
-    for (int i = 0; i < terms_.count(); ++i) {
-      const XlaOp term = context->Input(2 + i);
-      const Extent extent = ExtentOf(attributes_.geometry, ShapeOf(term), output);
-      if (extent == Extent::kPerChannel) {
-        const XlaOp flat = As(xla::Reshape(term, {context->InputShape(2 + i).num_elements()}),
-                              problem.vector_type());
-        const XlaOp vector = xla::BroadcastInDim(flat, {problem.out_channels}, {0});
-        if (i < terms_.factors) {
-          parts.channel_scale = parts.channel_scale ? *parts.channel_scale * vector : vector;
-        } else {
-          const XlaOp weighted = vector * xla::ScalarLike(vector, Weight(i));
-          parts.bias = parts.bias ? *parts.bias + weighted : weighted;
-        }
-      } else if (extent == Extent::kWhole && i >= terms_.factors && !parts.side_input) {
-        parts.side_input = ShapeOf(term) == output ? term : xla::Reshape(term, output);
-        parts.scalars.side_scale = Weight(i);
-        problem.epilogue.side_type = ToDType(context->input_type(2 + i));
-      } else {
-        return BuildApart(context, problem);
-      }
+    std::vector<Shape> shapes;
+    std::vector<XlaOp> inputs;
+    for (int i = 0; i < context->num_inputs(); ++i) {
+      shapes.push_back(ToShape(context->InputShape(i)));
+      inputs.push_back(As(context->Input(i), ToDType(context->input_type(i))));
     }
-    problem.epilogue.channel_scale = parts.channel_scale.has_value();
-    problem.epilogue.bias = parts.bias.has_value();
-    problem.epilogue.side_input = parts.side_input.has_value();
-    problem.Validate();
-    return BuildFused(context, problem, parts);
+    const XlaOp result = convolves_ && OnCpu(context) && CallsEngine(context)
+                             ? CallRegion(inputs, shapes)
+                             : PlainRegion(context->builder(), inputs, {program_, shapes});
+    return xla::ConvertElementType(result, context->output_xla_type(0));
   }
 
  private:
-  float Weight(int term) const { return terms_.weights[term - terms_.factors]; }
-
-  XlaOp BuildApart(Context* context, const Problem& problem) const {
-    XlaOp x = Sums(context, problem, !problem.is_empty() && CallsEngine(context));
-    for (int i = 0; i < terms_.count(); ++i) {
-      XlaOp term = As(context->Input(2 + i), EpilogueType(problem));
-      Check(tf::BroadcastOpsToSame(&x, &term));
-      x = i < terms_.factors ? x * term : x + term * xla::ScalarLike(x, Weight(i));
-    }
-    return Finish(x, problem.epilogue, attributes_.slope);
+  XlaOp CallRegion(const std::vector<XlaOp>& inputs, const std::vector<Shape>& shapes) const {
+    const Region region(program_, shapes, {});
+    return CustomCall(inputs, EncodeBackendConfig(program_), program_.back().type, region.shape(),
+                      region.ScratchBudget(Config()));
   }
 
-  Terms terms_;
+  XlaOp PlainRegion(xla::XlaBuilder* builder, const std::vector<XlaOp>& inputs,
+                    const ShapedProgram& program) const {
+    std::vector<XlaOp> values;
+    for (int i = 0; i <= program.result(); ++i) {
+      const Step& step = program[i];
+      const bool is_double = step.type == DType::kF64;
+      std::vector<XlaOp> arguments;
+      for (const int argument : step.arguments) arguments.push_back(values[argument]);
+      XlaOp value;
+      if (step.kind == StepKind::kInput) {
+        value = inputs[step.numbers[0]];
+      } else if (step.kind == StepKind::kConstant) {
+        value = is_double ? xla::ConstantR0<double>(builder, step.value)
+                          : xla::ConstantR0<float>(builder, step.value);
+      } else if (step.kind == StepKind::kSpread) {
+        value = xla::Reshape(arguments[0], program.shape(i));
+      } else if (step.kind == StepKind::kConvolution) {
+        value =
+            PlainConvolution(program.ProblemOf(i), arguments[0], arguments[1], program.shape(i));
+      } else {
+        for (XlaOp& argument : arguments)
+          argument = As(argument, is_double ? DType::kF64 : DType::kF32);
+        value = ToHlo(step.operation, arguments);
+      }
+      values.push_back(As(value, step.type));
+    }
+    return values.back();
+  }
+
+  Program program_;
+  bool convolves_ = false;
 };
 
 // REGISTER_XLA_OP makes kernels only if it comes before TensorFlow's first use, but its note of
@@ -368,7 +388,8 @@ CONVXLA_XLA_KERNEL("ConvxlaConvBackpropInput", BareKernel<Kind::kBackwardInput>,
 CONVXLA_XLA_KERNEL("ConvxlaConvBackpropFilter", BareKernel<Kind::kBackwardFilter>,
                    .CompileTimeConstantInput("filter_sizes"));
 CONVXLA_XLA_KERNEL("ConvxlaFusedConv", FusedKernel, );
-CONVXLA_XLA_KERNEL("ConvxlaRewrittenConv", RewrittenKernel, );
+CONVXLA_XLA_KERNEL("ConvxlaRegion", RegionKernel, );
+CONVXLA_XLA_KERNEL("ConvxlaRewrittenConv", RegionKernel, );
 
 XLA_FFI_REGISTER_HANDLER(xla::ffi::GetXlaFfiApi(), kCustomCallTarget, "Host", convxla_xla_cpu);
 XLA_FFI_REGISTER_HANDLER(xla::ffi::GetXlaFfiApi(), kCustomCallTarget, "CUDA", convxla_xla_gpu);

@@ -24,7 +24,7 @@ class DepthwiseJob : public DepthwiseRows {
                          std::min(fitting_pieces, CeilDiv(pieces(), kTasksPerWorker * workers_)));
     needs_ = {c.pixels() * CyclesPerPixel(), table_bytes(),
               ScratchLayout::Of(1. * filter_floats_ * sizeof(float) + pixel_bytes()),
-              8 * CyclesPerPixel()};
+              8 * CyclesPerPixel(), Follows::kWholePixels};
   }
 
   std::string layout() const { return Concat("depthwise ", row_taps_); }

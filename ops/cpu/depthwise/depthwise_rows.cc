@@ -93,6 +93,7 @@ void DepthwiseRows::RunPieces(const Call& call, Range pieces, float* filter, con
     row.next_input = static_cast<const char*>(call.input(std::max<int64_t>(next_input, 0)));
     row.next_output = At(stage.data, (row.output_offset + height.output_step) * SizeOf(stage.type));
     (gradient ? kernels_.filter_gradient : kernels_.forward)(row);
+    call.Follow(c_, {{plane, 1}, {y, 1}, columns}, {0, row.out_channels});
   }
 }
 

@@ -71,6 +71,7 @@ DirectJob::DirectJob(const Problem& problem, const Correlation& c, const Resourc
   const double packing = 6. * c.groups * c.taps() * Elements(c.in_channels) *
                          CeilDiv(c.out_channels, kernels_.lanes) * CyclesPerVector(kernels_);
   needs_ = {Cost(), ScratchLayout::Of(workers_, local_bytes_)};
+  needs_.follows = c.groups * panel_runs_.count() == 1 ? Follows::kWholePixels : Follows::kParts;
   if (shared_filter_) {
     needs_.prepared_bytes =
         ScratchLayout::Of(c.groups, channels_.count(), panels_.count(), panel_bytes_);
@@ -302,6 +303,7 @@ void DirectJob::RunTask(const Call& call, const char* prepared, int64_t task, in
       product.prefetch = prepared + PanelOffset(group, next_panel, next_channels);
     Sweep(call, patch, product, block.pixels(), columns, last, ahead);
   }
+  call.Follow(c_, block, columns);
 }
 
 void DirectJob::Prepare(const Call& call, char* prepared) const {

@@ -8,25 +8,6 @@ HWY_BEFORE_NAMESPACE();
 namespace convxla::cpu::CONVXLA_ISA {
 namespace {
 
-HWY_NOINLINE HWY_MAYBE_UNUSED void EluInPlace(float* values, int count) {
-  const Floats d;
-  for (int i = 0; i < count; i += kLanes) {
-    const Vector x = hn::LoadU(d, values + i);
-    // Below -20 the result is -1 to float32's precision. With x = n ln 2 + r and r small,
-    // exp(x) - 1 = 2^n (exp(r) - 1) + (2^n - 1), and the first bracket is a short series.
-    const Vector low = hn::Clamp(x, hn::Set(d, -20.f), hn::Zero(d));
-    const auto n = hn::NearestInt(hn::Mul(low, hn::Set(d, 1.44269504f)));
-    const Vector r = hn::NegMulAdd(hn::ConvertTo(d, n), hn::Set(d, 0.693147181f), low);
-    Vector series = hn::Set(d, 1.f / 5040);
-    constexpr float kTerms[] = {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2, 1.f};
-    for (float term : kTerms) series = hn::MulAdd(series, r, hn::Set(d, term));
-    const Vector power =
-        hn::BitCast(d, hn::ShiftLeft<23>(hn::Add(n, hn::Set(hn::RebindToSigned<Floats>(), 127))));
-    const Vector curve = hn::MulAdd(power, hn::Mul(series, r), hn::Sub(power, hn::Set(d, 1.f)));
-    hn::StoreU(hn::IfThenElse(hn::Lt(x, hn::Zero(d)), curve, x), d, values + i);
-  }
-}
-
 // Finishes and stores kRows pixels of kVectors vectors; pixel r starts at offset_of(r) + channel.
 // Each option is tested once for the whole block. With kPartial a vector has `count` lanes.
 // Activations compare and select, which keeps NaN.
@@ -44,20 +25,23 @@ HWY_INLINE void FinishBlock(Vector (&values)[kRows][kVectors], const OutputStage
   };
   if (!stage.plain) {
     const Vector scale = hn::Set(d, stage.scale), zero = hn::Zero(d);
+    const auto add = [&](const float* terms) __attribute__((always_inline)) {
+      if (terms) each([&](Vector& x, int, int v) { x = hn::Add(x, load(terms, v)); });
+    };
+    add(stage.offset);
     if (const float* scales = stage.channel_scale) {
       each([&](Vector& x, int, int v) { x = hn::Mul(x, hn::Mul(scale, load(scales, v))); });
     } else if (stage.scale != 1) {
       each([&](Vector& x, int, int) { x = hn::Mul(x, scale); });
     }
+    add(stage.early_bias);
     if (const Side* side = static_cast<const Side*>(stage.side_input)) {
       const Vector weight = hn::Set(d, stage.side_scale);
       each([&](Vector& x, int r, int v) {
         x = hn::Add(x, hn::Mul(weight, load(side + offset_of(r), v)));
       });
     }
-    if (const float* bias = stage.bias) {
-      each([&](Vector& x, int, int v) { x = hn::Add(x, load(bias, v)); });
-    }
+    add(stage.bias);
     if (stage.activation == Activation::kRelu || stage.activation == Activation::kRelu6) {
       each([&](Vector& x, int, int) { x = hn::IfThenZeroElse(hn::Lt(x, zero), x); });
     }
@@ -67,12 +51,13 @@ HWY_INLINE void FinishBlock(Vector (&values)[kRows][kVectors], const OutputStage
     } else if (stage.activation == Activation::kLeakyRelu) {
       const Vector slope = hn::Set(d, stage.slope);
       each([&](Vector& x, int, int) { x = hn::IfThenElse(hn::Lt(x, zero), hn::Mul(x, slope), x); });
-    } else if (stage.activation == Activation::kElu) {
+    } else if (stage.curve) {
       float spilled[kRows * kVectors * kLanes];
       each([&](Vector& x, int r, int v) {
         hn::StoreU(x, d, spilled + (r * kVectors + v) * kLanes);
       });
-      EluInPlace(spilled, kRows * kVectors * kLanes);
+      const Stream stream = {spilled};
+      stage.curve(spilled, &stream, kRows * kVectors * kLanes);
       each([&](Vector& x, int r, int v) {
         x = hn::LoadU(d, spilled + (r * kVectors + v) * kLanes);
       });

@@ -80,14 +80,38 @@ void GatherContiguous(Gather gather) {
   }
 }
 
+// Each row is one value, repeated.
+template <class T>
+void GatherRepeated(const Gather& gather) {
+  const Floats d;
+  const hn::CappedTag<float, 1> one;
+  const int64_t columns = gather.columns;
+  const T* from = static_cast<const T*>(gather.from);
+  float* to = static_cast<float*>(gather.to);
+  for (int64_t r = 0; r < gather.rows; ++r, from += gather.row_stride, to += gather.pitch) {
+    const Vector value = hn::Set(d, hn::GetLane(LoadAsFloats<false>(one, from)));
+    for (int64_t c = 0; c < columns - kLanes; c += kLanes) hn::StoreU(value, d, to + c);
+    hn::StoreU(value, d, to + columns - kLanes);
+  }
+}
+
+template <class T>
+void GatherAs(const Gather& gather) {
+  const bool unpadded = gather.padded_columns == gather.columns;
+  // A masked load and store take longer than moving a few elements.
+  const bool short_rows = unpadded && gather.columns <= 3 && gather.row_stride == 0;
+  if (gather.column_stride == 1 && !short_rows) return GatherContiguous<T>(gather);
+  if (gather.column_stride == 0 && unpadded && gather.columns >= kLanes)
+    return GatherRepeated<T>(gather);
+  GatherStrided<T>(gather);
+}
+
 }  // namespace
 
 // int32 takes the float32 path, which only moves bits.
 void GatherFloats(const Gather& gather) {
-  WithFloatType(gather.type, [&](auto stored) {
-    using T = decltype(stored);
-    gather.column_stride == 1 ? GatherContiguous<T>(gather) : GatherStrided<T>(gather);
-  });
+  if (gather.type == DType::kI8) return GatherAs<int8_t>(gather);
+  WithFloatType(gather.type, [&](auto stored) { GatherAs<decltype(stored)>(gather); });
 }
 
 void GatherDoubles(const Gather& gather) {

@@ -21,6 +21,15 @@ constexpr int kMaxTileVectors = 4;
 constexpr int kMaxLanes = 16;
 constexpr int kMaxDotColumns = 4;
 
+// to[i] = operation(from[0][i], ...), for i < count. `to` may be one of the arguments.
+struct Stream {
+  const float* data;
+  // All ones, or 0 for a constant, whose data is kConstantFloats copies of it.
+  int64_t index_mask = -1;
+};
+constexpr int kConstantFloats = 4 * kMaxLanes;
+using ElementwiseKernel = void (*)(float* to, const Stream* from, int64_t count);
+
 struct Destination;
 // Finishes and stores float32 sums. Returns whether they were all finite.
 using StoreKernel = bool (*)(const float* sums, int64_t sums_step, int64_t rows,
@@ -33,12 +42,16 @@ struct OutputStage {
   DType type;
   bool plain;  // None of the following changes a value.
   float scale;
-  const float* channel_scale;  // Each of these three may be null.
-  const float* bias;
+  // In the order that they are applied. Each of these five may be null.
+  const float* offset;
+  const float* channel_scale;
+  const float* early_bias;
   const void* side_input;  // Indexed as `data` is.
+  const float* bias;
   DType side_type;
   float side_scale;
   Activation activation;
+  ElementwiseKernel curve;  // The activation, if it is not made of straight lines.
   float slope;
   bool truncate;
 };
@@ -157,6 +170,28 @@ struct DepthwiseKernels {
   void (*filter_gradient)(const DepthwiseRow& row);
 };
 
+// For each of `pixels`, which are from_step apart in `from` and adjacent in `to`:
+//   to[c] = the sum or maximum, over i < count, of from[offsets[i] + c]
+struct Window {
+  const float* from;
+  int64_t from_step;
+  const int64_t* offsets;
+  int64_t count;
+  int64_t channels, pixels;
+  float* to;
+  float divisor;  // Of a sum.
+  float floor;    // Takes part in a maximum.
+};
+
+struct ElementwiseKernels {
+  ElementwiseKernel operations[kOperationCount];  // The cast copies.
+  ElementwiseKernel round_to_f16, round_to_bf16, truncate_to_i8;
+  // to[r] is the mean of from's row r.
+  void (*row_means)(float* to, const float* from, int64_t rows, int64_t columns);
+  void (*sum)(const Window& window);
+  void (*maximum)(const Window& window);
+};
+
 struct Kernels {
   const char* name;
   ProductKernels f32, f64, i32, i8;
@@ -165,6 +200,7 @@ struct Kernels {
   // rows, and go to `sums`.
   ProductKernel dot[kMaxDotColumns];
   StoreKernel store;
+  ElementwiseKernels elementwise;
   // Null if there is no such size.
   const WinogradTransforms* (*winograd)(int points, int taps);
   // Nulls if there is no kernel for that filter width and stride. There is one for (1, 1).

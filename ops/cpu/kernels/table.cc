@@ -5,6 +5,8 @@ namespace convxla::cpu::CONVXLA_ISA {
 void AddKernels(Kernels& kernels) {
   AddProductKernels(kernels);
   AddInt8Kernels(kernels);
+  AddElementwiseKernels(kernels.elementwise);
+  AddWindowKernels(kernels.elementwise);
   kernels.store = StoreRows;
   kernels.winograd = FindWinograd;
   kernels.depthwise = FindDepthwise;

@@ -28,6 +28,8 @@ constexpr bool kNativeHalf = kLanes >= 8 || HWY_ARCH_ARM_A64;
 // Defined by the kernel files, one each.
 void AddProductKernels(Kernels& kernels);
 void AddInt8Kernels(Kernels& kernels);
+void AddElementwiseKernels(ElementwiseKernels& kernels);
+void AddWindowKernels(ElementwiseKernels& kernels);
 void GatherFloats(const Gather& gather);
 void GatherDoubles(const Gather& gather);
 bool StoreRows(const float* sums, int64_t sums_step, int64_t rows, const Destination& to);

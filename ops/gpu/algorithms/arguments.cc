@@ -8,7 +8,8 @@ namespace convxla::cuda {
 
 static_assert(kernels::kBF16 == static_cast<int>(DType::kBF16) &&
               kernels::kI8 == static_cast<int>(DType::kI8) &&
-              kernels::kElu == static_cast<int>(Activation::kElu) &&
+              kernels::kTanh == static_cast<int>(Activation::kTanh) &&
+              kernels::kTanh + 1 == std::size(kActivationOperations) &&
               kernels::kBackwardFilter == static_cast<int>(Kind::kBackwardFilter));
 
 std::string SmallImageRefusal(const Problem& problem) {

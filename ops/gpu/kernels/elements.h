@@ -10,7 +10,7 @@ namespace convxla::cuda::kernels {
 using Index = long long;
 // As DType, Activation and Kind.
 enum { kF32, kF64, kF16, kBF16, kI32, kI8 };
-enum { kNone, kRelu, kRelu6, kLeakyRelu, kElu };
+enum { kNone, kRelu, kRelu6, kLeakyRelu, kElu, kSilu, kGelu, kHardSilu, kSigmoid, kTanh };
 enum { kForward, kBackwardInput, kBackwardFilter };
 
 // Dimensions are in the order of TensorShape.
@@ -122,9 +122,28 @@ CONVXLA_DEVICE void Element(const CopyArguments& a, Index i) {
 
 template <class T>
 CONVXLA_DEVICE T Activate(T x, int activation, T slope) {
-  if (x < 0 && activation != kNone)
-    x = activation == kLeakyRelu ? x * slope : activation == kElu ? static_cast<T>(expm1(x)) : 0;
-  return x > 6 && activation == kRelu6 ? 6 : x;
+  switch (activation) {
+    case kRelu:
+      return x < 0 ? 0 : x;
+    case kRelu6:
+      return x < 0 ? 0 : x > 6 ? 6 : x;
+    case kLeakyRelu:
+      return x < 0 ? x * slope : x;
+    case kElu:
+      return x < 0 ? static_cast<T>(expm1(x)) : x;
+    case kSilu:
+      return x / (1 + exp(-x));
+    case kGelu:
+      return x / 2 * erfc(x * static_cast<T>(-0.7071067811865476));
+    case kHardSilu:
+      return x * (x < -3 ? 0 : x > 3 ? 1 : (x + 3) / 6);
+    case kSigmoid:
+      return 1 / (1 + exp(-x));
+    case kTanh:
+      return tanh(x);
+    default:
+      return x;
+  }
 }
 
 template <class T>

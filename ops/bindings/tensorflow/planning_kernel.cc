@@ -1,0 +1,95 @@
+#include "ops/bindings/tensorflow/planning_kernel.h"
+
+#include "ops/bindings/tensorflow/filter_sources.h"
+#include "ops/engine/engine.h"
+#include "xla/tsl/platform/threadpool.h"
+
+namespace convxla {
+namespace {
+
+template <class Sizes>
+void AppendSizes(const tf::Tensor& tensor, const char* name, Sizes& sizes) {
+  if (tensor.dims() != 1) {
+    Fail(ErrorCode::kInvalidArgument, name, " must be a vector, got shape ",
+         ToShape(tensor.shape()));
+  }
+  const auto append = [&](const auto* data) {
+    sizes.insert(sizes.end(), data, data + tensor.NumElements());
+  };
+  if (tensor.dtype() == tf::DT_INT32) return append(static_cast<const int32_t*>(tensor.data()));
+  append(static_cast<const int64_t*>(tensor.data()));
+}
+
+}  // namespace
+
+Allocator AllocatorOf(tf::OpKernelContext* context) {
+  return [context](int64_t bytes) -> Memory {
+    auto tensor = std::make_shared<tf::Tensor>();
+    tf::AllocationAttributes attributes;
+    attributes.retry_on_failure = false;
+    if (!context->allocate_temp(tf::DT_UINT8, {bytes}, tensor.get(), {}, attributes).ok())
+      return nullptr;
+    return Memory(tensor, tensor->data());
+  };
+}
+
+std::unique_ptr<Device> CpuDeviceOf(tf::OpKernelContext* context) {
+  const auto* workers = context->device()->tensorflow_cpu_worker_threads();
+  const auto schedule = [pool = workers->workers](std::function<void()> task) {
+    pool->Schedule(std::move(task));
+  };
+  return MakeCpuDevice({workers->num_threads, schedule}, AllocatorOf(context));
+}
+
+PlanningKernel::PlanningKernel(tf::OpKernelConstruction* context) : OpKernel(context) {
+  tf::TryGetNodeAttr(def(), kTrainsAttribute, &trains_);
+  tf::TryGetNodeAttr(def(), kKnownSourcesAttribute, &known_sources_);
+  known_sources_.resize(num_inputs());
+}
+
+void PlanningKernel::Compute(tf::OpKernelContext* context) {
+  const absl::Status status = AsStatus([&] {
+    const std::shared_ptr<const Planned> planned = PlannedFor(context);
+    tf::Tensor* result = nullptr;
+    Check(context->forward_input_or_allocate_output(planned->reusable_inputs, 0, planned->result,
+                                                    &result));
+    Run(context, *planned, result->data());
+  });
+  if (!status.ok()) context->SetStatus(status);
+}
+
+std::shared_ptr<const PlanningKernel::Planned> PlanningKernel::PlannedFor(
+    tf::OpKernelContext* context) {
+  Key key;
+  for (int i = 0; i < context->num_inputs(); ++i) {
+    const tf::Tensor& input = context->input(i);
+    key.push_back(input.dims());
+    for (int dimension = 0; dimension < input.dims(); ++dimension)
+      key.push_back(input.dim_size(dimension));
+  }
+  for (const auto& [input, name] : sizes_inputs_) AppendSizes(context->input(input), name, key);
+  const std::lock_guard<std::mutex> lock(mutex_);
+  if (const auto* known = planned_.Find(key)) return *known;
+  const std::shared_ptr<const Planned> planned = Plan(context, {/*shapes_vary=*/has_planned_});
+  has_planned_ = true;
+  return planned_.Insert(key, planned);
+}
+
+Shape PlanningKernel::ShapeOrSizes(tf::OpKernelContext* context, int input) const {
+  for (const auto& [index, name] : sizes_inputs_) {
+    if (index != input) continue;
+    Shape sizes;
+    AppendSizes(context->input(input), name, sizes);
+    return sizes;
+  }
+  return ToShape(context->input(input).shape());
+}
+
+std::optional<Primitive::Keeping> PlanningKernel::KeepingOf(tf::OpKernelContext* context,
+                                                            int input) {
+  if (trains_) return std::nullopt;
+  const auto buffer = TrustedBuffer(context->input(input), known_sources_[input]);
+  return buffer ? std::optional(Primitive::Keeping{&filters_, *buffer}) : std::nullopt;
+}
+
+}  // namespace convxla

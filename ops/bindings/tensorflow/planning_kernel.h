@@ -1,0 +1,63 @@
+#ifndef OPS_BINDINGS_TENSORFLOW_PLANNING_KERNEL_H_
+#define OPS_BINDINGS_TENSORFLOW_PLANNING_KERNEL_H_
+
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include "absl/container/inlined_vector.h"
+#include "ops/bindings/attributes.h"
+#include "ops/core/recent_map.h"
+#include "ops/engine/primitive.h"
+#include "tensorflow/core/framework/op_kernel.h"
+
+namespace convxla {
+
+// What the kernels share, on CPU and GPU alike. All that follows from the inputs' shapes is worked
+// out once for each set of them.
+class PlanningKernel : public tf::OpKernel {
+ public:
+  explicit PlanningKernel(tf::OpKernelConstruction* context);
+  void Compute(tf::OpKernelContext* context) final;
+
+ protected:
+  struct Planned {
+    virtual ~Planned() = default;
+    tf::TensorShape result;
+    std::vector<int> reusable_inputs;  // Their buffers may serve for the result.
+  };
+
+  // These two throw Error. Plan() is called for new shapes.
+  virtual std::shared_ptr<Planned> Plan(tf::OpKernelContext* context,
+                                        Primitive::Options options) = 0;
+  virtual void Run(tf::OpKernelContext* context, const Planned& planned, void* result) = 0;
+
+  // An input's shape; or its values, if it is one of sizes_inputs_.
+  Shape ShapeOrSizes(tf::OpKernelContext* context, int input) const;
+  // For an input that is a filter.
+  std::optional<Primitive::Keeping> KeepingOf(tf::OpKernelContext* context, int input);
+
+  // The inputs that spell out a shape, with their names.
+  std::vector<std::pair<int, const char*>> sizes_inputs_;
+
+ private:
+  using Key = absl::InlinedVector<int64_t, 64>;
+  std::shared_ptr<const Planned> PlannedFor(tf::OpKernelContext* context);
+
+  bool trains_ = false;
+  std::vector<bool> known_sources_;
+  std::mutex mutex_;
+  // One eager kernel serves every layer with its attributes.
+  RecentMap<Key, std::shared_ptr<const Planned>> planned_{64};
+  bool has_planned_ = false;
+  FilterWatch filters_;
+};
+
+// On GPU, memory that is freed is reused only by later work on the same stream.
+Allocator AllocatorOf(tf::OpKernelContext* context);
+// With the context's thread pool and allocator.
+std::unique_ptr<Device> CpuDeviceOf(tf::OpKernelContext* context);
+
+}  // namespace convxla
+
+#endif  // OPS_BINDINGS_TENSORFLOW_PLANNING_KERNEL_H_

@@ -1,0 +1,58 @@
+// The kernel of what the graph rewriter makes of a region.
+#include "ops/bindings/programs.h"
+#include "ops/bindings/tensorflow/planning_kernel.h"
+#include "ops/engine/region/region.h"
+#include "tensorflow/core/util/determinism.h"
+
+namespace convxla {
+namespace {
+
+class RegionKernel : public PlanningKernel {
+ public:
+  explicit RegionKernel(tf::OpKernelConstruction* context) : PlanningKernel(context) {
+    OP_REQUIRES_OK(context, AsStatus([&] { program_ = ProgramOf(context); }));
+    for (const Step& step : program_) {
+      const auto input = [&](int argument) {
+        return program_[step.arguments[argument]].numbers[0];
+      };
+      if (step.is_head() && step.arguments.size() > 1) filters_.push_back(input(1));
+      if (step.kind == StepKind::kTransposed) sizes_inputs_.emplace_back(input(2), "input_sizes");
+    }
+  }
+
+ private:
+  struct WithRegion : Planned {
+    WithRegion(const Program& program, const std::vector<Shape>& shapes, Primitive::Options options)
+        : region(program, shapes, options) {
+      Check(tf::TensorShape::BuildTensorShape(region.shape(), &result));
+      reusable_inputs = region.reusable_inputs();
+    }
+    Region region;
+  };
+
+  std::shared_ptr<Planned> Plan(tf::OpKernelContext* context, Primitive::Options options) override {
+    std::vector<Shape> shapes;
+    for (int i = 0; i < context->num_inputs(); ++i) shapes.push_back(ShapeOrSizes(context, i));
+    return std::make_shared<WithRegion>(program_, shapes, options);
+  }
+
+  void Run(tf::OpKernelContext* context, const Planned& planned, void* result) override {
+    absl::InlinedVector<const void*, 16> inputs(context->num_inputs());
+    absl::InlinedVector<std::optional<Primitive::Keeping>, 16> keeping(inputs.size());
+    for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = context->input(i).data();
+    for (const int filter : filters_) keeping[filter] = KeepingOf(context, filter);
+    BackendConfig config;
+    config.deterministic = tf::OpDeterminismRequired();
+    static_cast<const WithRegion&>(planned).region.Run(
+        {inputs.data(), keeping.data(), config, *CpuDeviceOf(context)}, result);
+  }
+
+  Program program_;
+  std::vector<int> filters_;
+};
+
+REGISTER_KERNEL_BUILDER(Name("ConvxlaRegion").Device(tf::DEVICE_CPU), RegionKernel);
+REGISTER_KERNEL_BUILDER(Name("ConvxlaRewrittenConv").Device(tf::DEVICE_CPU), RegionKernel);
+
+}  // namespace
+}  // namespace convxla

@@ -1,0 +1,192 @@
+// One node for all of a graph's variable reads, and for what is computed from them and from
+// constants alone. That is kept for as long as the variables have the same buffers: as with a kept
+// filter, holding a buffer makes TensorFlow write the next value to another.
+#include <algorithm>
+#include <mutex>
+
+#include "absl/strings/numbers.h"
+#include "ops/bindings/attributes.h"
+#include "ops/bindings/tensorflow/filter_sources.h"
+#include "ops/engine/engine.h"
+#include "tensorflow/core/framework/op_kernel.h"
+#include "tensorflow/core/framework/resource_mgr.h"
+#include "tensorflow/core/framework/resource_var.h"
+
+namespace convxla {
+namespace {
+
+// A variable that changes before it has been found unchanged so often is in training. It is then
+// left alone for twice as many calls as the last time, so that its updates stay in place.
+constexpr int kHitsThatPay = 2, kMostPatience = 1024;
+
+class WeightsKernel : public tf::OpKernel {
+ public:
+  explicit WeightsKernel(tf::OpKernelConstruction* context)
+      : OpKernel(context), values_(num_inputs()) {
+    OP_REQUIRES_OK(
+        context, AsStatus([&] {
+          for (const std::string& node : Attribute<std::vector<std::string>>(context, "nodes"))
+            AddNode(context, node);
+          outputs_ = Attribute<std::vector<int>>(context, "outputs");
+          Require(static_cast<int>(outputs_.size()) == num_outputs(),
+                  "outputs and Tout differ in length");
+          for (int i = 0; i < num_outputs(); ++i) {
+            Require(TypeOf(outputs_[i]) == output_type(i), "output ", i, " has another type");
+            values_[outputs_[i]].is_output = true;
+          }
+        }));
+  }
+
+  void Compute(tf::OpKernelContext* context) override {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    const absl::Status status = AsStatus([&] { Update(context, KeptBytesLimit()); });
+    for (size_t i = 0; status.ok() && i < outputs_.size(); ++i)
+      context->set_output(i, TensorOf(context, outputs_[i]));
+    for (Value& value : values_) {
+      if (!value.kept || !status.ok()) value.tensor.reset();
+    }
+    if (!status.ok()) context->SetStatus(status);
+  }
+
+ private:
+  // An input, or else the result of a node.
+  struct Value {
+    std::unique_ptr<tf::OpKernel> kernel;
+    std::vector<int> arguments;
+    bool is_read = false, is_argument = false, is_output = false;
+    std::optional<tf::Tensor> tensor;
+    // In this call. A value that is `steady` comes from buffers that are being held.
+    bool changed = false, steady = true, needed = false, kept = false;
+    int hits = 0, patience = 0, wait = 0;  // Of a read.
+  };
+
+  tf::DataType TypeOf(size_t index) const {
+    Require(index < values_.size(), "there is no value ", index);
+    return values_[index].kernel ? values_[index].kernel->output_type(0) : input_type(index);
+  }
+
+  const tf::Tensor& TensorOf(tf::OpKernelContext* context, int index) const {
+    return values_[index].kernel ? *values_[index].tensor : context->input(index);
+  }
+
+  // Its inputs are the numbers of earlier values.
+  void AddNode(tf::OpKernelConstruction* context, const std::string& serialized) {
+    tf::NodeDef node;
+    Require(node.ParseFromString(serialized), "a node cannot be read");
+    Value value;
+    absl::Status status;
+    value.kernel = tf::CreateOpKernel(context->device_type(), context->device(),
+                                      context->device()->GetAllocator({}), node,
+                                      context->graph_def_version(), &status);
+    Check(status);
+    Require(value.kernel->num_outputs() == 1 && !value.kernel->AsAsync(), node.op(),
+            " is not for weights");
+    value.is_read = node.op() == "ReadVariableOp";
+    for (int i = 0; i < value.kernel->num_inputs(); ++i) {
+      int index = -1;
+      Require(
+          absl::SimpleAtoi(node.input(i), &index) && TypeOf(index) == value.kernel->input_type(i),
+          node.name(), " cannot take ", node.input(i));
+      value.arguments.push_back(index);
+      values_[index].is_argument = true;
+    }
+    values_.push_back(std::move(value));
+  }
+
+  void Update(tf::OpKernelContext* context, int64_t room) {
+    const auto first = values_.begin() + num_inputs();
+    for (auto value = first; value != values_.end(); ++value) {
+      value->needed = value->is_output;
+      if (value->is_read) {
+        Refresh(context, *value, /*may_hold=*/room > 0);
+        continue;
+      }
+      value->changed = false;
+      value->steady = true;
+      for (const int argument : value->arguments) {
+        value->changed |= values_[argument].changed;
+        value->steady &= values_[argument].steady;
+      }
+      if (value->changed) value->tensor.reset();
+    }
+    for (auto value = values_.end(); value-- != first;) {
+      if (!value->needed || value->tensor) continue;
+      for (const int argument : value->arguments) values_[argument].needed = true;
+    }
+    for (auto value = first; value != values_.end(); ++value) {
+      if (value->is_read) continue;
+      if (value->needed && !value->tensor) value->tensor = Run(context, *value);
+      const int64_t bytes = value->is_output ? value->tensor->TotalBytes() : 0;
+      value->kept = value->is_output && value->steady && bytes <= room;
+      if (value->kept) room -= bytes;
+    }
+  }
+
+  void Refresh(tf::OpKernelContext* context, Value& read, bool may_hold) {
+    tf::Tensor now = Read(context, read);
+    const bool trusted = read.is_argument && may_hold && TrustedBuffer(now, /*known_source=*/true);
+    read.changed = !trusted || !read.tensor || read.tensor->data() != now.data() ||
+                   !read.tensor->IsSameSize(now);
+    if (!read.changed) {
+      read.hits = std::min(read.hits + 1, kHitsThatPay);
+      return;
+    }
+    if (read.tensor) {
+      read.patience = read.hits < kHitsThatPay ? std::min(2 * read.patience + 1, kMostPatience) : 0;
+      read.wait = read.patience;
+    }
+    read.hits = 0;
+    read.kept = read.steady = trusted && read.wait == 0;
+    read.wait = std::max(read.wait - 1, 0);
+    read.tensor = std::move(now);
+  }
+
+  // TensorFlow's kernel takes a few times as long, and is left the copies and the errors.
+  tf::Tensor Read(tf::OpKernelContext* context, const Value& read) const {
+    const tf::Tensor& handle = TensorOf(context, read.arguments[0]);
+    tf::core::RefCountPtr<tf::Var> variable;
+    if (handle.NumElements() == 1 &&
+        tf::LookupResource(context, *static_cast<const tf::ResourceHandle*>(handle.data()),
+                           &variable)
+            .ok()) {
+      const tf::tf_shared_lock lock(*variable->mu());
+      const tf::Tensor& tensor = *variable->tensor();
+      if (variable->is_initialized && !variable->copy_on_read_mode &&
+          tensor.dtype() == read.kernel->output_type(0)) {
+        return tensor;
+      }
+    }
+    return Run(context, read);
+  }
+
+  tf::Tensor Run(tf::OpKernelContext* context, const Value& value) const {
+    // As these are second references, the kernel cannot write to their buffers.
+    std::vector<tf::Tensor> arguments;
+    for (const int argument : value.arguments) arguments.push_back(TensorOf(context, argument));
+    std::vector<tf::TensorValue> inputs;
+    for (tf::Tensor& argument : arguments) inputs.emplace_back(&argument);
+    const tf::AllocatorAttributes attributes;
+    tf::OpKernelContext::Params parameters;
+    parameters.op_kernel = value.kernel.get();
+    parameters.device = context->device();
+    parameters.resource_manager = context->resource_manager();
+    parameters.inputs = inputs;
+    parameters.output_attr_array = &attributes;
+    tf::OpKernelContext own(&parameters, 1);
+    value.kernel->Compute(&own);
+    if (!own.status().ok()) {
+      Fail(static_cast<ErrorCode>(own.status().code()), value.kernel->name(), ": ",
+           std::string(own.status().message()));
+    }
+    return *own.mutable_output(0);
+  }
+
+  std::mutex mutex_;
+  std::vector<Value> values_;
+  std::vector<int> outputs_;
+};
+
+REGISTER_KERNEL_BUILDER(Name("ConvxlaWeights").Device(tf::DEVICE_CPU), WeightsKernel);
+
+}  // namespace
+}  // namespace convxla

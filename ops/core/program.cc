@@ -1,0 +1,161 @@
+#include "ops/core/program.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "ops/core/error.h"
+
+namespace convxla {
+namespace {
+
+struct Parts {
+  int axis;
+  Shape sizes;
+};
+
+// What a slice's argument is split into.
+Parts PartsOf(const Step& slice, const Shape& whole) {
+  const int64_t rank = whole.size(), given = slice.numbers[0];
+  Require(given >= -rank && given < rank, "cannot split shape ", whole, " along axis ", given);
+  Require(slice.numbers.size() >= 3, "a slice needs an axis, a part and a count");
+  const int64_t part = slice.numbers[1], count = slice.numbers[2];
+  constexpr int64_t kMostParts = 1 << 16;
+  Require(part >= 0 && part < count && count <= kMostParts, "there is no part ", part, " of ",
+          count);
+  Parts parts{static_cast<int>((given + rank) % rank),
+              {slice.numbers.begin() + 3, slice.numbers.end()}};
+  Shape& sizes = parts.sizes;
+  const int64_t size = whole[parts.axis];
+  if (sizes.empty()) sizes.assign(count, size / count);
+  const auto in_range = [&] {
+    return std::all_of(sizes.begin(), sizes.end(), [&](int64_t n) { return n >= 0 && n <= size; });
+  };
+  const auto total = [&] { return std::accumulate(sizes.begin(), sizes.end(), int64_t{0}); };
+  if (const auto open = std::find(sizes.begin(), sizes.end(), -1); open != sizes.end()) {
+    *open = 0;
+    if (in_range()) *open = size - total();
+  }
+  Require(static_cast<int64_t>(sizes.size()) == count && in_range() && total() == size,
+          "cannot split dimension ", parts.axis, " of shape ", whole, " into ", sizes);
+  return parts;
+}
+
+// The filter of the depthwise convolution that has a pooling's windows.
+Shape WindowOf(const Step& pool, const Shape& image) {
+  const Geometry& geometry = pool.geometry;
+  Require(pool.numbers.size() == geometry.strides.size() + 1 && geometry.depthwise &&
+              !geometry.channels_first && image.size() == geometry.strides.size() + 2,
+          "cannot pool shape ", image, " with windows of ", pool.numbers);
+  Shape filter = pool.numbers;
+  filter.back() = image.back();
+  filter.push_back(1);
+  return filter;
+}
+
+}  // namespace
+
+ShapedProgram::ShapedProgram(Program program, const std::vector<Shape>& inputs)
+    : program_(std::move(program)) {
+  for (int step = 0; step <= result(); ++step) shapes_.push_back(Infer(step, inputs));
+}
+
+Shape ShapedProgram::Infer(int index, const std::vector<Shape>& inputs) const {
+  const Step& step = program_[index];
+  const std::vector<int64_t>& numbers = step.numbers;
+  const auto argument = [&](int i) -> const Shape& { return shapes_[step.arguments[i]]; };
+  Shape shape = step.arguments.empty() ? Shape() : argument(0);
+  const int64_t rank = shape.size();
+  switch (step.kind) {
+    case StepKind::kOperation:
+      for (const int other : step.arguments) shape = Broadcast(shape, shapes_[other]);
+      break;
+    case StepKind::kRowMean:
+      Require(rank > 0, "a scalar has no last dimension");
+      shape.back() = 1;
+      break;
+    case StepKind::kConstant:
+      break;
+    case StepKind::kInput:
+      Require(static_cast<size_t>(numbers[0]) < inputs.size(), "there is no input ", numbers[0]);
+      return inputs[numbers[0]];
+    case StepKind::kSlice: {
+      const Parts parts = PartsOf(step, shape);
+      shape[parts.axis] = parts.sizes[numbers[1]];
+      break;
+    }
+    case StepKind::kSpread:
+      Require(numbers[0] >= 0 && numbers[0] <= 3, "cannot append ", numbers[0], " dimensions");
+      shape.insert(shape.end(), numbers[0], 1);
+      break;
+    case StepKind::kConcat:
+      Require(rank > 0, "scalars cannot be concatenated");
+      shape.back() = 0;
+      for (const int piece : step.arguments) {
+        const Shape& other = shapes_[piece];
+        Require(other.size() == shape.size() &&
+                    std::equal(shape.begin(), shape.end() - 1, other.begin()),
+                "cannot concatenate shapes ", argument(0), " and ", other,
+                " along the last dimension");
+        shape.back() += other.back();
+      }
+      break;
+    case StepKind::kConvolution:
+      return OutputShape(step.geometry, shape, argument(1));
+    case StepKind::kTransposed:
+      return InputShape(step.geometry, argument(2), argument(1), shape);
+    case StepKind::kDense:
+      Require(rank >= 2 && argument(1).size() == 2 && shape.back() == argument(1)[0],
+              "Matrix size-incompatible: ", shape, " and ", argument(1));
+      shape.back() = argument(1)[1];
+      break;
+    case StepKind::kMaxPool:
+    case StepKind::kAveragePool:
+      return OutputShape(step.geometry, shape, WindowOf(step, shape));
+    case StepKind::kMean: {
+      Require(numbers[0] >= 0 && numbers[0] <= numbers[1] && numbers[1] < rank, "shape ", shape,
+              " has no axes ", numbers[0], " to ", numbers[1]);
+      const auto first = shape.begin() + numbers[0], end = shape.begin() + numbers[1] + 1;
+      std::fill(first, end, 1);
+      if (!numbers[2]) shape.erase(first, end);
+      break;
+    }
+  }
+  return shape;
+}
+
+std::vector<int> ShapedProgram::Uses(int root, int given) const {
+  std::vector<int> uses(root + 1);
+  uses[root] = 1;
+  for (int step = root; step >= 0; --step) {
+    if (uses[step] == 0 || step == given || program_[step].is_head()) continue;
+    for (const int argument : program_[step].arguments) ++uses[argument];
+  }
+  return uses;
+}
+
+std::pair<int, int64_t> ShapedProgram::SliceStart(int index) const {
+  const Step& step = program_[index];
+  const auto [axis, sizes] = PartsOf(step, shapes_[step.arguments[0]]);
+  return {axis, std::accumulate(sizes.begin(), sizes.begin() + step.numbers[1], int64_t{0})};
+}
+
+Problem ShapedProgram::ProblemOf(int index) const {
+  const Step& step = program_[index];
+  const DType type = program_[step.arguments[0]].type;
+  const Shape& x = shapes_[step.arguments[0]];
+  if (step.arguments.size() == 1)
+    return MakeProblem(Kind::kForward, type, step.geometry, x, WindowOf(step, x));
+  const Shape& filter = shapes_[step.arguments[1]];
+  if (step.kind == StepKind::kTransposed)
+    return MakeProblem(Kind::kBackwardInput, type, step.geometry, shapes_[index], filter, &x);
+  const Kind kind = type == DType::kI8 ? Kind::kFused : Kind::kForward;
+  Epilogue epilogue;
+  if (type == DType::kI8) epilogue.out_type = DType::kI32;
+  if (step.kind == StepKind::kConvolution)
+    return MakeProblem(kind, type, step.geometry, x, filter, nullptr, epilogue);
+  const int64_t rows = Elements({x.begin(), x.end() - 1});
+  return MakeProblem(kind, type, {{1}, {1}, {}, "VALID"}, {1, rows, x.back()},
+                     {1, filter[0], filter[1]}, nullptr, epilogue);
+}
+
+}  // namespace convxla

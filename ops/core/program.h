@@ -1,0 +1,83 @@
+// What the graph rewriter makes of a region of a graph: a short list of steps with one result.
+#ifndef OPS_CORE_PROGRAM_H_
+#define OPS_CORE_PROGRAM_H_
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ops/core/shapes.h"
+
+namespace convxla {
+
+// After each kind are its arguments, and then its numbers. A geometry is rank, channels_first,
+// depthwise, padding (0 valid, 1 same, 2 explicit), strides, dilations and explicit paddings.
+enum class StepKind {
+  kOperation,  // Named after the operation. Its arguments broadcast as NumPy's do.
+  kRowMean,    // x. Over the last dimension, which stays as one of size 1.
+  kConstant,   // : the bits of a float64. A scalar.
+  // Views. Their arguments are views too, and they are read where they lie.
+  kInput,   // : index
+  kSlice,   // x : axis, part, parts, and the parts' sizes unless they are equal
+  kSpread,  // x : how many dimensions of size 1 to append
+  kConcat,  // pieces. Along the last dimension. It can be an argument of no view but a concat.
+  // Heads. They take one argument from any step, and the others from inputs.
+  kConvolution,  // x, filter : geometry
+  kTransposed,   // x, filter, sizes : geometry
+  kDense,        // x, matrix
+  kMaxPool,      // x : geometry, window, whether the padding counts as zeros
+  kAveragePool,  // The same.
+  kMean,         // x : first axis, last axis, whether they stay with size 1
+};
+
+struct Step {
+  StepKind kind;
+  DType type;  // Of its value, which is rounded to it. A truth value is int8.
+  std::vector<int> arguments;
+  std::vector<int64_t> numbers;  // Those after the geometry.
+  Operation operation = Operation::kCast;
+  double value = 0;  // A constant's.
+  Geometry geometry;
+
+  bool Is(Operation sought) const { return kind == StepKind::kOperation && operation == sought; }
+  bool is_view() const { return kind >= StepKind::kInput && kind <= StepKind::kConcat; }
+  bool is_head() const { return kind >= StepKind::kConvolution; }
+};
+
+// Steps refer to earlier ones by position, and the last is the result.
+using Program = std::vector<Step>;
+
+// The text has steps like "input f32 : 0; input f32 : 1; add f32 0 1;". It is never stored.
+Program ParseProgram(std::string_view text);
+std::string ToString(const Program& program);
+
+// A program with the shape of each step.
+class ShapedProgram {
+ public:
+  // A transposed convolution's sizes are given by their values. Throws if the shapes do not fit.
+  ShapedProgram(Program program, const std::vector<Shape>& inputs);
+
+  const Step& operator[](int step) const { return program_[step]; }
+  const Shape& shape(int step) const { return shapes_[step]; }
+  int64_t elements(int step) const { return Elements(shapes_[step]); }
+  int64_t bytes(int step) const { return elements(step) * SizeOf(program_[step].type); }
+  int result() const { return static_cast<int>(program_.size()) - 1; }
+
+  // How often each step is an argument on the way to `root`, which itself counts once. The way ends
+  // at heads, and at the step `given`.
+  std::vector<int> Uses(int root, int given = -1) const;
+  // A slice's axis, and where it begins along that.
+  std::pair<int, int64_t> SliceStart(int step) const;
+  // What a head other than a mean computes. Pooling has the form of a depthwise convolution.
+  Problem ProblemOf(int step) const;
+
+ private:
+  Shape Infer(int step, const std::vector<Shape>& inputs) const;
+
+  Program program_;
+  std::vector<Shape> shapes_;
+};
+
+}  // namespace convxla
+
+#endif  // OPS_CORE_PROGRAM_H_

@@ -1,0 +1,7 @@
+load("//pip_package/bazel:rules.bzl", "convxla_folder")
+
+convxla_folder(
+    name = "elementwise",
+    visibility = ["//ops/engine:__pkg__"],
+    deps = ["//ops/cpu"],
+)

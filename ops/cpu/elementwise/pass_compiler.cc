@@ -1,0 +1,223 @@
+// From a program's steps to a pass's instructions.
+#include <algorithm>
+
+#include "ops/core/error.h"
+#include "ops/cpu/elementwise/pass.h"
+#include "ops/cpu/instruction_set.h"
+
+namespace convxla::cpu {
+namespace {
+
+// Half a dozen such buffers fit in the first-level cache, and a kernel's call is then a twentieth
+// of its time.
+constexpr int64_t kBlockFloats = 1024;
+constexpr int kMostOwnedBuffers = 16;
+
+double CyclesPerVector(Operation operation) {
+  const bool is_curve = operation >= Operation::kSqrt && operation <= Operation::kGelu &&
+                        operation != Operation::kRelu && operation != Operation::kRelu6;
+  return is_curve ? 8 : operation == Operation::kDiv ? 4 : 1.5;
+}
+
+}  // namespace
+
+class Pass::Compiler {
+ public:
+  Compiler(Pass& pass, const ShapedProgram& program, int root, int given, const Shape& result)
+      : pass_(pass),
+        program_(program),
+        given_(given),
+        result_(result),
+        uses_(program.Uses(root, given)) {
+    for (int step = 0; step <= root; ++step) {
+      if (uses_[step] == 0) continue;
+      pass.has_row_mean_ |= program[step].kind == StepKind::kRowMean;
+      pass.has_float64_ |= program[step].type == DType::kF64;
+      Require(step == given || !program[step].is_head(), "a pass can follow only one head");
+      Require(program[step].type != DType::kI32, "element-wise steps do not take int32");
+    }
+    // In the program's order, so that no recursion goes deep.
+    for (int step = 0; step <= root; ++step) {
+      if (uses_[step] == 0 || !Computes(step)) continue;
+      for (const int argument : program[step].arguments) {
+        if (Computes(argument) && argument != ProductIn(step)) Value(argument, IsPerRow(argument));
+      }
+    }
+    const int last = Value(root, false);
+    const bool ends_there = last + 1 == static_cast<int>(pass.instructions_.size());
+    if (!ends_there || pass.instructions_[last].kind == Instruction::kConstant)
+      Apply(Operation::kCast, {last}, false);
+  }
+
+ private:
+  bool Computes(int step) const {
+    return step != given_ && program_[step].kind <= StepKind::kRowMean;
+  }
+  bool IsPerRow(int step) const {
+    const Shape& shape = program_.shape(step);
+    return pass_.has_row_mean_ && (shape.empty() || shape.back() == 1);
+  }
+  // The argument of a sum that is a product which nothing else uses, or -1.
+  int ProductIn(int step) const {
+    if (!program_[step].Is(Operation::kAdd) || program_[step].type != DType::kF32) return -1;
+    for (const int term : program_[step].arguments) {
+      if (term != given_ && program_[term].Is(Operation::kMul) && uses_[term] == 1 &&
+          program_[term].type == DType::kF32 && IsPerRow(term) == IsPerRow(step)) {
+        return term;
+      }
+    }
+    return -1;
+  }
+
+  int Add(Instruction instruction, double cycles_per_vector) {
+    if (!instruction.per_row)
+      pass_.cycles_per_element_ += cycles_per_vector / ActiveKernels().f32.lanes;
+    pass_.instructions_.push_back(std::move(instruction));
+    return static_cast<int>(pass_.instructions_.size()) - 1;
+  }
+  int Apply(Operation operation, std::vector<int> arguments, bool per_row) {
+    return Add(
+        {Instruction::kKernel, per_row, std::move(arguments), KernelOf(operation), operation},
+        CyclesPerVector(operation));
+  }
+
+  // The instruction that gives a step's value, for each row or for each element.
+  int Value(int step, bool per_row) {
+    const auto known = values_.find({step, per_row});
+    if (known != values_.end()) return known->second;
+    const int value = Make(step, per_row);
+    return values_[{step, per_row}] = value;
+  }
+
+  int Make(int index, bool per_row) {
+    const Step& step = program_[index];
+    if (step.kind == StepKind::kConstant) {
+      Instruction constant{Instruction::kConstant};
+      constant.value = step.value;
+      constant.copies.assign(kConstantFloats, static_cast<float>(step.value));
+      return Add(constant, 0);
+    }
+    if (!Computes(index)) {
+      Instruction load{Instruction::kLoad, per_row};
+      load.views = ViewsOf(program_, index, given_, result_);
+      return Add(load, program_.elements(index) == Elements(result_) ? 3 : 1);
+    }
+    if (!per_row && IsPerRow(index))
+      return Add({Instruction::kRepeat, false, {Value(index, true)}}, 1);
+    if (step.kind == StepKind::kRowMean) {
+      const Shape& averaged = program_.shape(step.arguments[0]);
+      Require(averaged.back() == result_.back(), "a mean over the rows of shape ", averaged,
+              " cannot be part of a result of shape ", result_);
+      const int row = Value(step.arguments[0], false);
+      const bool is_constant = pass_.instructions_[row].kind == Instruction::kConstant;
+      return Rounded(step.type, is_constant ? row : Add({Instruction::kRowMean, true, {row}}, 0),
+                     true);
+    }
+    const int product = ProductIn(index);
+    std::vector<int> arguments = step.arguments;
+    if (product >= 0) {
+      const int addend = arguments[arguments[0] == product];
+      arguments = program_[product].arguments;
+      arguments.push_back(addend);
+    }
+    for (int& argument : arguments) argument = Value(argument, per_row);
+    if (step.Is(Operation::kCast)) {
+      const bool same = program_[step.arguments[0]].type == step.type;
+      return same ? arguments[0] : Rounded(step.type, arguments[0], per_row);
+    }
+    const int exact = Apply(product >= 0 ? Operation::kMulAdd : step.operation, arguments, per_row);
+    return step.type == DType::kI8 ? exact : Rounded(step.type, exact, per_row);
+  }
+
+  int Rounded(DType type, int value, bool per_row) {
+    const ElementwiseKernels& kernels = ActiveKernels().elementwise;
+    const ElementwiseKernel kernel = type == DType::kF16    ? kernels.round_to_f16
+                                     : type == DType::kBF16 ? kernels.round_to_bf16
+                                     : type == DType::kI8   ? kernels.truncate_to_i8
+                                                            : nullptr;
+    return kernel ? Add({Instruction::kKernel, per_row, {value}, kernel}, 3) : value;
+  }
+
+  Pass& pass_;
+  const ShapedProgram& program_;
+  const int given_;
+  const Shape& result_;
+  const std::vector<int> uses_;
+  std::map<std::pair<int, bool>, int> values_;
+};
+
+Pass::Pass(const ShapedProgram& program, int root, int given, bool keeps_columns)
+    : type_(program[root].type) {
+  Shape result = program.shape(root);
+  while (result.size() < 2) result.insert(result.begin(), 1);
+  Compiler(*this, program, root, given, result);
+
+  std::vector<View*> views;
+  for (Instruction& instruction : instructions_) {
+    for (View& view : instruction.views) {
+      views.push_back(&view);
+      if (view.columns.begin > 0) cuts_.push_back(view.columns.begin);
+    }
+  }
+  Require(!has_float64_ || (cuts_.empty() && !has_row_mean_), "float64 takes no concat or mean");
+  sizes_ = Coalesce(result, views, keeps_columns || has_row_mean_ || !cuts_.empty());
+  columns_ = sizes_.back();
+  rows_ = Elements(sizes_) / columns_;
+  if (has_row_mean_) cuts_.clear();
+  cuts_.push_back(columns_);
+  std::sort(cuts_.begin(), cuts_.end());
+  block_floats_ =
+      has_row_mean_ ? std::max(kBlockFloats, RoundUp(columns_, kMaxLanes)) : kBlockFloats;
+  AssignBuffers();
+}
+
+void Pass::AssignBuffers() {
+  std::vector<size_t> last_use(instructions_.size());
+  for (size_t i = 0; i < instructions_.size(); ++i) {
+    for (const int argument : instructions_[i].arguments) last_use[argument] = i;
+  }
+  std::vector<int> vacant;
+  int owned = 0;
+  for (size_t i = 0; i < instructions_.size(); ++i) {
+    Instruction& instruction = instructions_[i];
+    if (instruction.kind == Instruction::kConstant) continue;
+    const auto vacate = [&] {
+      for (const int argument : instruction.arguments) {
+        const Instruction& used = instructions_[argument];
+        if (last_use[argument] != i || used.buffer < 0 || used.owns_buffer) continue;
+        vacant.push_back(used.buffer);
+        last_use[argument] = 0;
+      }
+    };
+    const bool works_in_place = instruction.kind == Instruction::kKernel;
+    if (works_in_place) vacate();
+    const auto repeats = [](const View& view) { return view.row_stride() == 0; };
+    instruction.owns_buffer =
+        owned < kMostOwnedBuffers && !instruction.views.empty() &&
+        std::all_of(instruction.views.begin(), instruction.views.end(), repeats);
+    owned += instruction.owns_buffer;
+    if (instruction.owns_buffer || vacant.empty()) vacant.push_back(buffers_++);
+    instruction.buffer = vacant.back();
+    vacant.pop_back();
+    if (!works_in_place) vacate();
+  }
+}
+
+std::vector<int> Pass::reusable_inputs() const {
+  std::map<int, bool> in_step;
+  for (const Instruction& instruction : instructions_) {
+    for (const View& view : instruction.views) {
+      bool same = view.type == type_ && view.origin == 0 && view.columns.size == columns_;
+      for (int64_t i = sizes_.size() - 1, stride = 1; i >= 0; stride *= sizes_[i--])
+        same &= sizes_[i] == 1 || view.strides[i] == stride;
+      in_step.try_emplace(view.input, true).first->second &= same;
+    }
+  }
+  std::vector<int> inputs;
+  for (const auto& [input, same] : in_step) {
+    if (same && input >= 0) inputs.push_back(input);
+  }
+  return inputs;
+}
+
+}  // namespace convxla::cpu

@@ -1,0 +1,24 @@
+// Pooling and means of channels-last float32 images.
+#ifndef OPS_CPU_ELEMENTWISE_POOLING_H_
+#define OPS_CPU_ELEMENTWISE_POOLING_H_
+
+#include "ops/cpu/cpu_device.h"
+
+namespace convxla::cpu {
+
+struct Pooling {
+  bool maximum;
+  bool pads_with_zeros;  // Otherwise padding is no part of a window.
+};
+
+// `problem` gives the windows, in at most two dimensions.
+void Pool(const Problem& problem, Pooling pooling, const float* input, float* output,
+          CpuDevice& device);
+
+// Over the middle dimension of [outer, count, inner]. The order of the sum depends on nothing else.
+void Mean(int64_t outer, int64_t count, int64_t inner, const float* input, float* output,
+          CpuDevice& device);
+
+}  // namespace convxla::cpu
+
+#endif  // OPS_CPU_ELEMENTWISE_POOLING_H_

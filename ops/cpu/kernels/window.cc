@@ -1,0 +1,50 @@
+// Sums and maxima over windows of pixels.
+#include "ops/cpu/kernels/functions.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace convxla::cpu::CONVXLA_ISA {
+namespace {
+
+template <bool kSum, int kVectors, bool kPartial>
+HWY_INLINE void ReduceVectors(const Window& window, const float* from, float* to, int64_t lanes) {
+  const Floats d;
+  Vector results[kVectors];
+  CONVXLA_UNROLL for (Vector& result : results) result = Splat(kSum ? 0 : window.floor);
+  for (int64_t i = 0; i < window.count; ++i) {
+    const float* const pixel = from + window.offsets[i];
+    CONVXLA_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const Vector x = LoadAsFloats<kPartial>(d, pixel + v * kLanes, lanes);
+      results[v] = kSum ? hn::Add(results[v], x) : Larger(results[v], x);
+    }
+  }
+  CONVXLA_UNROLL for (int v = 0; v < kVectors; ++v) {
+    const Vector result = kSum ? hn::Div(results[v], Splat(window.divisor)) : results[v];
+    StoreLanes<kPartial>(result, d, to + v * kLanes, lanes);
+  }
+}
+
+template <bool kSum>
+void Reduce(const Window& given) {
+  const Window window = given;
+  const float* from = window.from;
+  float* to = window.to;
+  for (int64_t x = 0; x < window.pixels; ++x, from += window.from_step, to += window.channels) {
+    int64_t c = 0;
+    for (; c + 4 * kLanes <= window.channels; c += 4 * kLanes)
+      ReduceVectors<kSum, 4, false>(window, from + c, to + c, 0);
+    for (; c + kLanes <= window.channels; c += kLanes)
+      ReduceVectors<kSum, 1, false>(window, from + c, to + c, 0);
+    if (c < window.channels)
+      ReduceVectors<kSum, 1, true>(window, from + c, to + c, window.channels - c);
+  }
+}
+
+}  // namespace
+
+void AddWindowKernels(ElementwiseKernels& kernels) {
+  kernels.sum = Reduce<true>;
+  kernels.maximum = Reduce<false>;
+}
+
+}  // namespace convxla::cpu::CONVXLA_ISA
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,51 @@
+#include "ops/engine/region/region.h"
+
+#include <deque>
+
+#include "ops/engine/engine.h"
+#include "ops/engine/region/stage.h"
+
+namespace convxla {
+
+// Each reads the result of the one before.
+struct Region::Stages {
+  std::deque<Stage> list;
+};
+
+Region::Region(const Program& program, const std::vector<Shape>& inputs, Primitive::Options options)
+    : program_(program, inputs), stages_(std::make_unique<Stages>()) {
+  std::deque<Stage>& stages = stages_->list;
+  int root = program_.result();
+  do {
+    root = stages.emplace_front(program_, root, options, /*by_pixels=*/!stages.empty()).source();
+  } while (root >= 0 && program_[root].kind != StepKind::kInput);
+  if (!stages.back().head() && stages.back().pass())
+    reusable_inputs_ = stages.back().pass()->reusable_inputs();
+}
+
+Region::~Region() = default;
+
+int64_t Region::ScratchBudget(const BackendConfig& config) const {
+  int64_t budget = 0;
+  for (const Stage& stage : stages_->list) {
+    if (stage.head() && stage.head()->problem())
+      budget = std::max(budget, CpuScratchBudget(*stage.head()->problem(), config));
+  }
+  return budget;
+}
+
+void Region::Run(const RegionCall& call, void* result) const {
+  const std::deque<Stage>& stages = stages_->list;
+  const int first = stages.front().source();
+  const void* source = first < 0 ? nullptr : call.inputs[program_[first].numbers[0]];
+  Memory held;
+  for (const Stage& stage : stages) {
+    const bool last = &stage == &stages.back();
+    Memory next = last ? nullptr : cpu::AllocateOrThrow(call.device, program_.bytes(stage.root()));
+    stage.Run(call, source, last ? result : next.get());
+    held = std::move(next);
+    source = held.get();
+  }
+}
+
+}  // namespace convxla

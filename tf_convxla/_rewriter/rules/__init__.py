@@ -1,0 +1,1 @@
+"""The rewrite rules, a file for each family."""

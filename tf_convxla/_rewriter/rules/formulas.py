@@ -1,0 +1,267 @@
+"""What a node computes, as steps of a program."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Collection
+
+import numpy as np
+
+from tf_convxla._geometry import Geometry
+from tf_convxla._rewriter.graph import Graph, Node, Value
+from tf_convxla._rewriter.program import TYPES, Step, apply, cast, numbers_of, operand, tensor
+from tf_convxla._rewriter.rules.convolution import (
+    BACKPROP_INPUT,
+    FORWARD,
+    geometry_of,
+    zero_padding,
+)
+from tf_convxla._rewriter.rules.remapped import UNARY, along_channels
+
+_FLOATS = ("f32", "f16", "bf16")
+_BINARY = {
+    "Add": "add",
+    "AddV2": "add",
+    "Sub": "sub",
+    "Mul": "mul",
+    "Div": "div",
+    "RealDiv": "div",
+    "Maximum": "max",
+    "Minimum": "min",
+    "SquaredDifference": "squared_difference",
+}
+# The operation, and the order of its arguments.
+_COMPARISONS = {
+    "Less": ("less", 1),
+    "Greater": ("less", -1),
+    "LessEqual": ("less_equal", 1),
+    "GreaterEqual": ("less_equal", -1),
+    "Equal": ("equal", 1),
+}
+# With fewer channels, TensorFlow's own pooling, concat and split are as good.
+_LEAST_CHANNELS = 8
+MOST_PIECES = 48
+
+
+def _bounds(value: Value, depth: int = 4) -> tuple[float, float]:
+    """The least and the most that it can be."""
+    node, scalar = value.node, value.scalar()
+    if scalar is not None:
+        return scalar, scalar
+    clamps = ("Maximum", "Minimum", "ClipByValue", "Round", "Rint", "Relu", "Relu6")
+    if depth == 0 or node.op not in clamps:
+        return -math.inf, math.inf
+    x, *others = (np.array(_bounds(value, depth - 1)) for value in node.inputs)
+    if node.op in ("Maximum", "Minimum"):
+        x = getattr(np, node.op.lower())(x, others[0])
+    elif node.op == "ClipByValue":
+        x = np.clip(x, *others)
+    else:
+        x = (
+            np.rint(x)
+            if node.op in ("Round", "Rint")
+            else x.clip(0, 6 if node.op == "Relu6" else None)
+        )
+    return x[0], x[1]
+
+
+def _cast(node: Node) -> Step | None:
+    source, target = TYPES.get(node.get("SrcT"), ""), TYPES.get(node.get("DstT"), "")
+    if node.get("Truncate"):
+        return None
+    if source == "f32" and target == "i8":  # What does not fit has no defined result.
+        low, high = _bounds(node.inputs[0])
+        fits = low >= -128 and high <= 127
+    else:
+        fits = source in (*_FLOATS, "i8", "bool") and target in _FLOATS
+    return cast(operand(0, source), target) if fits else None
+
+
+def _layer_norm(node: Node, x: Step) -> Step:
+    centred = apply("sub", x, apply("row_mean", x))
+    variance = apply("row_mean", apply("mul", centred, centred))
+    y = apply("mul", centred, apply("rsqrt", apply("add", variance, node.get("epsilon"))))
+    return apply("add", apply("mul", y, operand(1, x.type)), operand(2, x.type))
+
+
+def _elementwise(node: Node, type: str) -> Step | None:
+    op, x, y = node.op, operand(0, type), operand(1, type)
+    if op in UNARY:
+        return UNARY[op](x) if node.get("alpha", 1) == 1 else None
+    if op in _BINARY:
+        return apply(_BINARY[op], x, y)
+    if op in _COMPARISONS and node.get("incompatible_shape_error", True):
+        name, order = _COMPARISONS[op]
+        return Step(name, "bool", (x, y)[::order])
+    if op == "LeakyRelu":
+        return apply("leaky_relu", x, node.get("alpha", 0.2))
+    if op == "BiasAdd":
+        shape = node.inputs[0].shape
+        if node.get("data_format", "NHWC") == "NHWC":
+            return apply("add", x, y)
+        if shape is not None and 2 <= len(shape) <= 5:
+            return apply("add", x, along_channels(1, type, len(shape) - 2))
+    if op == "AddN" and len(node.inputs) <= 8:
+        terms = (operand(index, type) for index in range(len(node.inputs)))
+        return functools.reduce(functools.partial(apply, "add"), terms)
+    if op == "ClipByValue":
+        return apply("max", apply("min", x, operand(2, type)), y)
+    if op == "SelectV2":
+        return apply("select", operand(0, "bool"), y, operand(2, type))
+    if op == "Pow" and (power := node.inputs[1].scalar()) in (2, 3):
+        square = apply("mul", x, x)
+        return square if power == 2 else apply("mul", square, x)
+    if op == "_UnaryOpsComposition" and all(name in UNARY for name in node.get("op_names")):
+        return functools.reduce(lambda value, name: UNARY[name](value), node.get("op_names"), x)
+    return None
+
+
+def _our_convolution(node: Node, type: str) -> Step | None:
+    if node.get("algorithm"):
+        return None
+    values = (node.get(name) for name in Geometry._fields)
+    geometry = Geometry._make(tuple(v) if isinstance(v, list) else v for v in values)
+    numbers = numbers_of(geometry)
+    if node.op == BACKPROP_INPUT:
+        arguments = (operand(2, type), tensor(1, type), tensor(0, "i32"))
+        return (
+            Step("transposed", type, arguments, numbers)
+            if TYPES[node.get("Tsizes")] == "i32"
+            else None
+        )
+    y = Step("convolution", type, (operand(0, type), tensor(1, type)), numbers)
+    if node.op == FORWARD:
+        return y
+    # What our layers make. Any other stays the one op that it is.
+    if (
+        type != "f32"
+        or len(node.inputs) != 2 + node.get("num_biases")
+        or node.get("conv_scale") != 1
+    ):
+        return None
+    if node.get("num_biases"):
+        y = apply("add", y, along_channels(2, type, geometry.rank * geometry.channels_first))
+    activation = node.get("activation")
+    if activation == "leaky_relu":
+        return apply(activation, y, node.get("negative_slope"))
+    return y if activation == "none" else apply(activation, y)
+
+
+def _dense(node: Node, type: str, weights: Collection[Node]) -> Step | None:
+    matrix = node.inputs[1]
+    if any(node.get(flag) for flag in ("transpose_a", "transpose_b", "adj_x", "adj_y")):
+        return None
+    if matrix.node not in weights and matrix.node.op != "Const":
+        return None
+    if matrix.shape is None or len(matrix.shape) != 2 or min(matrix.shape) < 1:
+        return None
+    y = Step("dense", type, (operand(0, type), tensor(1, type)))
+    arguments = (operand(index, type) for index in range(2, len(node.inputs)))
+    for name in node.get("fused_ops", ()):
+        if name in ("BiasAdd", "Add", "Mul"):
+            y = apply(name.removeprefix("Bias").lower(), y, next(arguments))
+        elif name == "LeakyRelu":
+            y = apply("leaky_relu", y, node.get("leakyrelu_alpha", 0.2))
+        elif name in UNARY:
+            y = UNARY[name](y)
+        else:
+            return None
+    return y
+
+
+def _channels(value: Value) -> int:
+    return value.shape[-1] if value.shape else -1
+
+
+def _pooling(node: Node, geometry: Geometry, pads_with_zeros: bool) -> Step:
+    numbers = (
+        *numbers_of(geometry._replace(depthwise=True)),
+        *node.get("ksize")[1:3],
+        int(pads_with_zeros),
+    )
+    name = "max_pool" if node.op == "MaxPool" else "average_pool"
+    return Step(name, "f32", (operand(0, "f32"),), numbers)
+
+
+def _takes_pooling(node: Node) -> bool:
+    return (
+        node.op in ("MaxPool", "AvgPool")
+        and TYPES.get(node.get("T")) == "f32"
+        and node.get("data_format") == "NHWC"
+        and node.get("padding") != "EXPLICIT"
+        and node.get("ksize")[::3] == node.get("strides")[::3] == [1, 1]
+        and _channels(Value(node)) >= _LEAST_CHANNELS
+        # oneDNN's gradient works from a record that its own pooling leaves.
+        and not any(user.op.endswith("PoolGrad") for user in node.users)
+    )
+
+
+def fold_padding_into_pooling(graph: Graph) -> None:
+    for node in graph.nodes:
+        if node.device_type != "CPU" or not _takes_pooling(node):
+            continue
+        if found := zero_padding(node.inputs[0], geometry_of(node)):
+            pad, geometry = found
+            pooled = graph.add(node, node.name, "ConvxlaRegion", [pad["x"]], [pad["node"], node])
+            pooled.formula = _pooling(node, geometry, pads_with_zeros=True)
+            graph.replace(node, pooled)
+
+
+def _mean(node: Node) -> Step | None:
+    shape, given = node.inputs[0].shape, node.inputs[1].constant()
+    if not shape or shape[-1] < _LEAST_CHANNELS or given is None or given.size == 0:
+        return None
+    if not all(-len(shape) <= axis < len(shape) for axis in given.flat):
+        return None
+    axes, x = sorted({int(axis) % len(shape) for axis in given.flat}), operand(0, "f32")
+    if axes == [len(shape) - 1]:
+        return apply("row_mean", x) if node.get("keep_dims") else None
+    if axes[-1] == len(shape) - 1 or len(axes) != axes[-1] - axes[0] + 1:
+        return None
+    return Step("mean", "f32", (x,), (axes[0], axes[-1], int(node.get("keep_dims"))))
+
+
+def _view(node: Node, type: str) -> Step | None:
+    """A slice lacks its part, which is the number of the output."""
+    source = 1 if node.op == "Split" else 0
+    whole = Value(node) if node.op == "ConcatV2" else node.inputs[source]
+    axis = node.inputs[0 if node.op == "Split" else -1].scalar()
+    parts = node.get("N") or node.get("num_split")
+    if axis is None or parts > MOST_PIECES or _channels(whole) < _LEAST_CHANNELS * parts:
+        return None
+    if node.op == "ConcatV2":
+        pieces = tuple(operand(index, type) for index in range(parts))
+        return Step("concat", type, pieces) if axis in (-1, len(whole.shape or ()) - 1) else None
+    sizes = np.array([], int) if node.op == "Split" else node.inputs[1].constant()
+    if sizes is None:
+        return None
+    return Step("slice", type, (tensor(source, type),), (int(axis), parts, *sizes.ravel().tolist()))
+
+
+def formula_of(node: Node, weights: Collection[Node], compiled: bool) -> Step | None:
+    """`weights` are computed apart. Under XLA, only convolutions and element-wise ops have one."""
+    if node.formula is not None:
+        return node.formula
+    if node.device_type != "CPU" or "_kernel" in node.attr:
+        return None
+    if node.op == "Cast":
+        return _cast(node)
+    op, type = node.op, TYPES.get(node.attr["T"].type if "T" in node.attr else 0, "")
+    if op in (FORWARD, "ConvxlaFusedConv") or (op == BACKPROP_INPUT and not compiled):
+        return _our_convolution(node, type) if type in (*_FLOATS, "f64") else None
+    if type not in _FLOATS:
+        return None
+    if (formula := _elementwise(node, type)) is not None or compiled:
+        return formula
+    if op in ("MatMul", "_FusedMatMul", "BatchMatMulV2", "_MklFusedBatchMatMulV2"):
+        return _dense(node, type, weights)
+    if op in ("ConcatV2", "Split", "SplitV"):
+        return _view(node, type)
+    if op == "_MklLayerNorm" and _channels(Value(node)) >= _LEAST_CHANNELS:
+        return _layer_norm(node, operand(0, type)) if type == "f32" else None
+    if op == "Mean" and type == "f32":
+        return _mean(node)
+    return (
+        _pooling(node, geometry_of(node), pads_with_zeros=False) if _takes_pooling(node) else None
+    )

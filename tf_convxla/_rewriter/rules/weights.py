@@ -1,0 +1,97 @@
+"""One node for a graph's variable reads, and for all that is computed from weights alone."""
+
+from __future__ import annotations
+
+import tensorflow as tf
+
+from tf_convxla._rewriter.graph import Graph, Node, Value
+
+# Each has one output, of type T unless it says otherwise, and that is hardly larger than its inputs.
+_OPS = {
+    *("Identity", "Reshape", "ExpandDims", "Squeeze", "Transpose", "ReverseV2", "StridedSlice"),
+    *("ConcatV2", "Pad", "Cast", "Sum", "Mean", "ConvxlaRegion", "_UnaryOpsComposition"),
+    *("Add", "AddV2", "Sub", "Mul", "RealDiv", "Maximum", "Minimum"),
+    *("Neg", "Abs", "Square", "Sqrt", "Rsqrt", "Reciprocal", "Exp", "Sigmoid", "Softplus", "Tanh"),
+}
+_SOURCES = ("Const", "_Arg", "VarHandleOp", "NoOp", "Identity")
+_TYPE_ATTRIBUTES = {
+    "Const": "dtype",
+    "ReadVariableOp": "dtype",
+    "Cast": "DstT",
+    "ConvxlaRegion": "out_type",
+}
+
+
+def _dtype(node: Node) -> tf.DType:
+    return (
+        tf.resource
+        if node.op == "VarHandleOp"
+        else tf.as_dtype(node.get(_TYPE_ATTRIBUTES.get(node.op, "T")))
+    )
+
+
+def find(graph: Graph) -> set[Node]:
+    """Those that wait for nothing that has an effect or is conditional, and so can be done first."""
+    sources: set[Node] = set()
+    handles: set[Node] = set()
+    weights: set[Node] = set()
+    for node in graph.nodes:
+        producers = [value.node for value in node.inputs]
+        if node.op in _SOURCES and sources.issuperset((*producers, *node.controls)):
+            sources.add(node)
+            # A variable that the graph may write is in training.
+            if all(user.op == "ReadVariableOp" for user in node.users):
+                handles.add(node)
+        elif node.device_type == "CPU" and all(c in sources or c in weights for c in node.controls):
+            if node.op == "ReadVariableOp":
+                fits = producers[0] in handles and _dtype(node).is_numeric
+            else:
+                fits = node.op in _OPS and all(
+                    p in weights or (p.op == "Const" and p in sources) for p in producers
+                )
+            alike = (*producers, *(c for c in node.controls if c in weights))
+            if fits and all(other.device == node.device for other in alike):
+                weights.add(node)
+    return weights
+
+
+def _gather(graph: Graph, nodes: list[Node]) -> None:
+    members = set(nodes)
+    inputs = list(dict.fromkeys(v for node in nodes for v in node.inputs if v.node not in members))
+    numbers = {value: number for number, value in enumerate(inputs)}
+    serialized: list[bytes] = []
+    for node in nodes:
+        if node.op == "Identity":
+            numbers[Value(node)] = numbers[node.inputs[0]]
+            continue
+        definition = tf.compat.v1.NodeDef()
+        definition.CopyFrom(node.definition)
+        definition.input[:] = [str(numbers[value]) for value in node.inputs]
+        numbers[Value(node)] = len(inputs) + len(serialized)
+        serialized.append(definition.SerializeToString())
+    outputs = [node for node in nodes if not members.issuperset(node.users)]
+    if not outputs or len(nodes) < 2:
+        return
+    gathered = graph.add(
+        nodes[0],
+        graph.new_name("convxla_weights"),
+        "ConvxlaWeights",
+        inputs,
+        Tin=[_dtype(value.node) for value in inputs],
+        Tout=[_dtype(node) for node in outputs],
+        nodes=serialized,
+        outputs=[numbers[Value(node)] for node in outputs],
+    )
+    for index, node in enumerate(outputs):
+        graph.redirect(Value(node), Value(gathered, index))
+    for node in nodes:
+        graph.hand_over(node, gathered)
+
+
+def gather(graph: Graph, weights: set[Node]) -> None:
+    devices: dict[str, list[Node]] = {}
+    for node in graph.nodes:
+        if node in weights:
+            devices.setdefault(node.device, []).append(node)
+    for nodes in devices.values():
+        _gather(graph, nodes)
