@@ -30,6 +30,7 @@ PEERS = {
     "PyTorch": ("pytorch", {}),
     "ONNX Runtime": ("onnx_runtime", {}),
     "OpenVINO": ("open_vino", {}),
+    "LiteRT": ("lite_rt", {}),
 }
 
 

@@ -74,10 +74,9 @@ def model(name: str, training: bool, batch: int) -> Prepared:
 
     if training:
         raise NotImplementedError("it does not train")
-    net, images = tensorflow_stock.network(name, batch)
-    with tempfile.TemporaryDirectory() as folder:
-        net.export(folder, verbose=False)
-        converted = openvino.Core().read_model(folder)
-        converted.reshape(images.shape.as_list())
-        request = _request(converted)
-    return functools.partial(request.infer, images.numpy()), lambda results: results[0]
+    function, images = tensorflow_stock.frozen(name, batch)
+    with tempfile.NamedTemporaryFile(suffix=".pb") as file:
+        file.write(function.graph.as_graph_def().SerializeToString())
+        file.flush()
+        request = _request(openvino.Core().read_model(file.name))
+    return functools.partial(request.infer, images), lambda results: results[0]

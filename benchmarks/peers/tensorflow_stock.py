@@ -11,7 +11,9 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
+from benchmarks import networks
 from benchmarks.cases import Case
 from benchmarks.peers import Prepared
 
@@ -64,12 +66,15 @@ layer = functools.partial(prepare, tf.compat.v1.nn)
 
 
 def network(name: str, batch: int) -> tuple[Any, tf.Tensor]:
-    """With seeded random weights, and a batch of images."""
-    keras.utils.set_random_seed(0)
-    images = np.random.default_rng(0).standard_normal((batch, 224, 224, 3), np.float32)
-    return getattr(keras.applications, name)(weights=None, classifier_activation=None), tf.constant(
-        images
-    )
+    net = networks.build(name)
+    return net, tf.constant(networks.inputs_for(net, batch))
+
+
+def frozen(name: str, batch: int) -> tuple[Any, np.ndarray]:
+    """For converters: a function of that batch size with constant weights, and its argument."""
+    net, images = network(name, batch)
+    concrete = tf.function(lambda x: net(x)).get_concrete_function(images)
+    return convert_variables_to_constants_v2(concrete), images.numpy()
 
 
 def model(name: str, training: bool, batch: int) -> Prepared:

@@ -106,6 +106,9 @@ class Rewriter:
             formulas.fold_padding_into_pooling(graph)
         graph.settle()
         steady = weights.find(graph) if self._scope == Scope.WHOLE_GRAPH else set()
+        if not compiled:
+            formulas.fold_reshapes_into_dense(graph, steady)
+            graph.settle()
         regions = Regions(graph, steady, compiled)
         regions.write()
         if explains:

@@ -15,7 +15,10 @@ from tf_convxla._rewriter.program import Step
 Shape: TypeAlias = tuple[int, ...] | None
 
 # Those that only compute arguments for the ops that rules take in.
-_PURE_OPS = {"Const", "Shape", "StridedSlice", "Pack", "AddV2", "Sub", "FloorMod"}
+_PURE_OPS = {
+    *("Const", "Identity", "Shape", "StridedSlice", "GatherV2", "Pack", "ConcatV2"),
+    *("AddV2", "Sub", "Prod", "FloorMod"),
+}
 
 
 class Value(NamedTuple):

@@ -54,15 +54,19 @@ tf::NodeDef Outline(const tf::Node& node) {
   return outline;
 }
 
-tf::GraphDef Describe(const tf::Graph& graph, const std::string& default_device) {
+tf::GraphDef Describe(const tf::Graph& graph, const tf::FunctionLibraryDefinition& small_functions, const std::string& default_device) {
   std::vector<tf::Node*> order;
   tf::GetReversePostOrder(graph, &order, tf::NodeComparatorID(),
                           [](const tf::Edge& edge) { return !edge.src()->IsNextIteration(); });
   tf::ShapeRefiner refiner(graph.versions(), graph.op_registry());
   refiner.set_require_shape_inference_fns(false);
   tf::GraphDef description;
+  *description.mutable_library() = small_functions.ToProto();
   for (const tf::Node* node : order) {
     // A node whose shapes cannot be inferred has none. If that is an error, its kernel will say so.
+    const tf::AttrValue* const callee = node->IsPartitionedCall() ? node->attrs().Find("f") : nullptr;
+    const bool is_small = callee && small_functions.Contains(callee->func().name());
+    refiner.set_function_library_for_shape_inference(is_small ? &small_functions : nullptr);
     refiner.AddNode(node).IgnoreError();
     if (!node->IsOp()) continue;
     tf::NodeDef& outline = *description.add_node() = Outline(*node);

@@ -114,7 +114,7 @@ class Rewriting {
   std::optional<tf::GraphDef> AskForEdits(const tf::Graph& graph, Scope scope,
                                           const std::string& device) {
     bool convolves = false;
-    std::map<std::string, const tf::FunctionDef*> small;
+    tf::FunctionLibraryDefinition small(tf::OpRegistry::Global());
     for (const tf::Node* node : graph.op_nodes()) {
       convolves |= IsConvolution(node->type_string());
       const tf::AttrValue* const callee =
@@ -122,13 +122,10 @@ class Rewriting {
       const tf::FunctionDef* const function =
           callee ? library_.Find(callee->func().name()) : nullptr;
       if (function && function->node_def_size() <= kSmallFunctionNodes && HasConvolution(*function))
-        small[callee->func().name()] = function;
+        Check(small.AddFunctionDef(*function));
     }
-    if (!convolves && small.empty()) return std::nullopt;
-    tf::GraphDef description = Describe(graph, device);
-    for (const auto& [_, function] : small)
-      *description.mutable_library()->add_function() = *function;
-    const std::string request = description.SerializeAsString();
+    if (!convolves && small.num_functions() == 0) return std::nullopt;
+    const std::string request = Describe(graph, small, device).SerializeAsString();
     std::optional<std::string> reply;
     const auto ask = [&] { rewrite_(request.data(), request.size(), scope, &reply); };
     // Python raises KeyboardInterrupt in whatever its main thread runs next, and a callback would

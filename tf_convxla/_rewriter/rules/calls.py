@@ -4,56 +4,63 @@ from __future__ import annotations
 
 from typing import Any
 
+import tensorflow as tf
+
 from tf_convxla._rewriter.graph import Graph, Node, Value
 from tf_convxla._rewriter.rules.convolution import STOCK_OPS
 
-_PLAIN_OPS = {*STOCK_OPS, "Const", "ExpandDims", "Identity", "Shape", "ShapeN", "Squeeze"}
+_PLAIN_OPS = {
+    *STOCK_OPS,
+    *("Const", "ExpandDims", "Identity", "NoOp", "ReadVariableOp", "Shape", "ShapeN", "Squeeze"),
+}
 
 
 def _inline(graph: Graph, call: Node, function: Any) -> None:
+    """The function has no effects, so its own control edges order nothing."""
     arguments = {a.name: x for a, x in zip(function.signature.input_arg, call.inputs, strict=True)}
     definitions = {definition.name: definition for definition in function.node_def}
     nodes: dict[str, Node] = {}
-    # A node with no inputs belongs in the call's loop frame, and in its branch.
-    anchor = graph.add(
-        call, graph.new_name(f"{call.name}/input"), "Identity", call.inputs[:1], [call]
-    )
-    anchor.attr["T"].type, anchor.shapes = call.get("Tin")[0], [call.inputs[0].shape]
-    anchor.is_spare = True
+
+    def add(name: str, op: str, inputs: list[Value], **attributes: Any) -> Node:
+        node = graph.add(call, graph.new_name(f"{call.name}/{name}"), op, inputs, [call], **attributes)
+        node.is_spare = True
+        return node
+
+    # A node with no inputs is to be in the call's loop frame, and in its branch.
+    anchor = add("input", "Identity", call.inputs[:1], T=tf.as_dtype(call.get("Tin")[0]))
 
     def value_of(text: str) -> Value:
         if text in arguments:
             return arguments[text]
         name, _, output = text.split(":")
         definition = definitions[name]
-        if definition.op == "Identity" and ":" in definition.input[0]:
-            return value_of(definition.input[0])
         if name not in nodes:
-            inputs = [value_of(text) for text in definition.input]
-            new_name = graph.new_name(f"{call.name}/{name}")
-            node = nodes[name] = graph.add(call, new_name, definition.op, inputs, [call])
-            for key, attribute in definition.attr.items():
-                node.attr[key].CopyFrom(attribute)
+            inputs = [value_of(text) for text in definition.input if text[0] != "^"]
+            if definition.op == "Identity":
+                return inputs[0]
+            node = nodes[name] = add(name, definition.op, inputs)
+            node.definition.MergeFrom(tf.compat.v1.NodeDef(attr=definition.attr))
             node.controls += [] if inputs else [anchor]
-            node.is_spare = True
         return Value(nodes[name], int(output))
 
     for output, result in enumerate(function.signature.output_arg):
-        graph.redirect(Value(call, output), value_of(function.ret[result.name]))
+        value = value_of(function.ret[result.name])
+        graph.redirect(Value(call, output), value)
+        value.node.shapes = value.node.shapes or [Value(call, output).shape]
+    done = add("done", "NoOp", [])
+    done.controls += [anchor, *(node for node in nodes.values() if node.op == "ReadVariableOp")]
+    graph.hand_over(call, done)
 
 
 def inline_compiled_convolutions(graph: Graph) -> None:
-    """On CPU, Keras puts a grouped convolution in a compiled function, as only XLA can run it."""
+    """On CPU, Keras compiles a grouped or channels-first convolution, as only XLA can run it."""
     for node in graph.nodes:
-        if node.op != "PartitionedCall" or not node.inputs or node.is_awaited:
+        if not node.op.endswith("PartitionedCall") or not node.inputs or node.device_type != "CPU":
             continue
         function = graph.functions.get(node.get("f").name)
-        if function is None or node.device_type != "CPU" or not node.get("_XlaMustCompile"):
+        if function is None or not node.get("_XlaMustCompile"):
             continue
-        if all(
-            inner.op in _PLAIN_OPS and not any(text[0] == "^" for text in inner.input)
-            for inner in function.node_def
-        ):
+        if all(inner.op in _PLAIN_OPS for inner in function.node_def):
             _inline(graph, node, function)
 
 

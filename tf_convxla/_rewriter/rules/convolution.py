@@ -12,8 +12,7 @@ from tf_convxla._geometry import Geometry, parse
 from tf_convxla._rewriter.graph import Graph, Node, Value
 from tf_convxla._rewriter.patterns import Op, anything, constant, output_of, zero
 from tf_convxla._rewriter.program import TYPES, Step, cast, numbers_of, operand, tensor
-from tf_convxla._rewriter.rules import remapped
-from tf_convxla._rewriter.rules.sizes import constant_difference
+from tf_convxla._rewriter.rules import remapped, sizes
 
 FORWARD, BACKPROP_INPUT, BACKPROP_FILTER = (
     "ConvxlaConv",
@@ -171,7 +170,7 @@ def _fold_dilation(convolution: Convolution) -> None:
         return
     block, count = np.ones(geometry.rank + 2, int), before["block"].size
     # Where a size is unknown, both have the same extra padding, which makes it a multiple.
-    padding = constant_difference(before["pads"], after["crops"])
+    padding = sizes.constant(lambda trial: trial.of(before["pads"]) - trial.of(after["crops"]))
     if padding is None or count >= block.size or padding.shape != (count, 2):
         return
     pairs = np.zeros((block.size, 2), int)

@@ -11,6 +11,7 @@ import numpy as np
 from tf_convxla._geometry import Geometry
 from tf_convxla._rewriter.graph import Graph, Node, Value
 from tf_convxla._rewriter.program import TYPES, Step, apply, cast, numbers_of, operand, tensor
+from tf_convxla._rewriter.rules import sizes
 from tf_convxla._rewriter.rules.convolution import (
     BACKPROP_INPUT,
     FORWARD,
@@ -170,6 +171,34 @@ def _dense(node: Node, type: str, weights: Collection[Node]) -> Step | None:
     return y
 
 
+def fold_reshapes_into_dense(graph: Graph, weights: Collection[Node]) -> None:
+    """A dense layer on images, as tf.tensordot writes it: all dimensions but the last become one."""
+    for node in graph.nodes:
+        after = node.sole_user() if node.op in ("MatMul", "_FusedMatMul") else None
+        if after is None or after.op != "Reshape" or "Add" in node.get("fused_ops", ()):
+            continue
+        before, formula = node.inputs[0].node, formula_of(node, weights, compiled=False)
+        if before.op != "Reshape" or formula is None:
+            continue
+        x, (rows, columns) = before.inputs[0], node.inputs[1].shape or ()
+        if _channels(x) != rows or len(x.shape or ()) < 2 or not _has_shape(after, x, columns):
+            continue
+        dense = graph.add(after, node.name, "ConvxlaRegion", [x, *node.inputs[1:]], [before, node, after])
+        dense.formula = formula
+        graph.replace(after, dense)
+
+
+def _has_shape(reshape: Node, x: Value, channels: int) -> bool:
+    """Whether its result has the shape of x, but for the channels."""
+
+    def difference(trial: sizes.Trial) -> np.ndarray:
+        given, wanted = trial.of(reshape.inputs[1]), np.append(trial.shape_of(x)[:-1], channels)
+        return np.where(given == -1, 0, given - wanted) if given.shape == wanted.shape else wanted
+
+    found = sizes.constant(difference)
+    return found is not None and not found.any()
+
+
 def _channels(value: Value) -> int:
     return value.shape[-1] if value.shape else -1
 
@@ -233,10 +262,11 @@ def _view(node: Node, type: str) -> Step | None:
     if node.op == "ConcatV2":
         pieces = tuple(operand(index, type) for index in range(parts))
         return Step("concat", type, pieces) if axis in (-1, len(whole.shape or ()) - 1) else None
-    sizes = np.array([], int) if node.op == "Split" else node.inputs[1].constant()
-    if sizes is None:
+    widths = np.array([], int) if node.op == "Split" else node.inputs[1].constant()
+    if widths is None:
         return None
-    return Step("slice", type, (tensor(source, type),), (int(axis), parts, *sizes.ravel().tolist()))
+    numbers = (int(axis), parts, *widths.ravel().tolist())
+    return Step("slice", type, (tensor(source, type),), numbers)
 
 
 def formula_of(node: Node, weights: Collection[Node], compiled: bool) -> Step | None:

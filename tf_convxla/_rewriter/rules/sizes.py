@@ -1,48 +1,87 @@
-"""Differences of sizes that are constant, though the sizes are known only at run time."""
+"""Relations between sizes that hold though the sizes are known only at run time.
+
+Each is tried with two sets of made-up values, which are too large for it to hold by chance.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
-from tf_convxla._rewriter.graph import Value
+from tf_convxla._rewriter.graph import Node, Value
 
 _DEPTH = 8
 
 
-class _Trial:
-    """Evaluates sums, stacks and slices of small integer tensors. Any other value is made up."""
+def _index(node: Node, begin: Any, end: Any, strides: Any) -> tuple[Any, ...]:
+    """A StridedSlice's, for NumPy."""
+    if node.get("ellipsis_mask") or node.get("new_axis_mask"):
+        raise ValueError("an ellipsis or a new axis")
+
+    def along(axis: int) -> Any:
+        whole, from_start, to_end = (
+            node.get(f"{name}_mask", 0) >> axis & 1 for name in ("shrink_axis", "begin", "end")
+        )
+        if whole:
+            return begin[axis]
+        return slice(None if from_start else begin[axis], None if to_end else end[axis], strides[axis])
+
+    return tuple(map(along, range(len(begin))))
+
+
+# From the node and the values of its inputs.
+_OPS: dict[str, Callable[..., Any]] = {
+    "Identity": lambda _, x: x,
+    "AddV2": lambda _, x, y: x + y,
+    "Sub": lambda _, x, y: x - y,
+    "Pack": lambda node, *parts: np.stack(parts, node.get("axis", 0)),
+    "ConcatV2": lambda _, *parts: np.concatenate(parts[:-1], int(parts[-1])),
+    "GatherV2": lambda _, x, indices, axis: np.take(x, indices, int(axis)),
+    "StridedSlice": lambda node, x, *bounds: x[_index(node, *bounds)],
+}
+
+
+class Trial:
+    """Evaluates small integer tensors. What it cannot work out, it makes up."""
 
     def __init__(self, seed: int) -> None:
         self._random = np.random.default_rng(seed)
-        self._made_up: dict[Value, np.ndarray] = {}
+        self._values: dict[Value, np.ndarray] = {}
+        self._shapes: dict[Value, np.ndarray] = {}
+
+    def shape_of(self, value: Value) -> np.ndarray:
+        if value.shape is None:
+            raise ValueError("an unknown rank")
+        known = np.array(value.shape, np.int64)
+        return self._shapes.setdefault(value, np.where(known < 0, self._made_up(known.shape), known))
 
     def of(self, value: Value, depth: int = _DEPTH) -> np.ndarray:
-        node, known = value.node, value.constant()
-        if known is not None:
-            return known.astype(np.int64)
-        if depth > 0 and node.op in ("Add", "AddV2", "Sub", "Pack", "Identity"):
-            terms = [self.of(other, depth - 1) for other in node.inputs]
-            if node.op == "Pack":
-                return np.stack(terms, node.get("axis", 0))
-            return np.asarray(terms[0] - terms[1] if node.op == "Sub" else sum(terms))
-        if depth > 0 and node.op == "StridedSlice" and node.get("shrink_axis_mask") == 1:
-            index, masks = (
-                node.inputs[1].constant(),
-                ("begin_mask", "ellipsis_mask", "new_axis_mask"),
-            )
-            if index is not None and index.size == 1 and not any(map(node.get, masks)):
-                return np.asarray(self.of(node.inputs[0], depth - 1)[index.item()])
-        if value not in self._made_up:
-            if value.shape is None or not 0 < np.prod(value.shape) <= 16:
-                raise ValueError(f"{node.name} is no small tensor")
-            self._made_up[value] = self._random.integers(1 << 40, size=value.shape)
-        return self._made_up[value]
+        if value not in self._values:
+            self._values[value] = np.asarray(self._evaluate(value, depth), np.int64)
+        return self._values[value]
+
+    def _made_up(self, shape: tuple[int, ...]) -> np.ndarray:
+        return self._random.integers(1 << 30, 1 << 40, shape)
+
+    def _evaluate(self, value: Value, depth: int) -> Any:
+        node = value.node
+        if (known := value.constant()) is not None:
+            return known
+        if node.op == "Shape" and node.inputs[0].shape is not None:
+            return self.shape_of(node.inputs[0])
+        if depth > 0 and node.op in _OPS:
+            return _OPS[node.op](node, *(self.of(other, depth - 1) for other in node.inputs))
+        if value.shape is None or not 0 < np.prod(value.shape) <= 16:
+            raise ValueError("no small tensor")
+        return self._made_up(value.shape)
 
 
-def constant_difference(a: Value, b: Value) -> np.ndarray | None:
-    """a - b, if that is the same whatever they are computed from."""
+def constant(expression: Callable[[Trial], np.ndarray]) -> np.ndarray | None:
+    """Its value, if that is the same whatever the unknown sizes are."""
     try:
-        first, second = (trial.of(a) - trial.of(b) for trial in map(_Trial, range(2)))
-    except (ValueError, IndexError):
+        first, second = map(expression, map(Trial, range(2)))
+    except (ValueError, IndexError, TypeError):
         return None
     return first if np.array_equal(first, second) else None

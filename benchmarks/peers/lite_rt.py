@@ -1,0 +1,28 @@
+"""LiteRT with its XNNPACK delegate, at float32. It runs whole models only."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
+
+from benchmarks.peers import Prepared, tensorflow_stock
+
+
+def model(name: str, training: bool, batch: int) -> Prepared:
+    if training:
+        raise NotImplementedError("it does not train")
+    function, images = tensorflow_stock.frozen(name, batch)
+    converted = tf.lite.TFLiteConverter.from_concrete_functions([function]).convert()
+    interpreter = Interpreter(model_content=converted, num_threads=len(os.sched_getaffinity(0)))
+    interpreter.allocate_tensors()
+    (given,), (result,) = interpreter.get_input_details(), interpreter.get_output_details()
+
+    def call() -> Any:
+        interpreter.set_tensor(given["index"], images)
+        interpreter.invoke()
+        return interpreter.get_tensor(result["index"])
+
+    return call, lambda result: result
