@@ -46,7 +46,8 @@ bench: build $(VENV)/.peers
 	$(BIN)/python -m benchmarks.layers --chart docs/layers.png
 	$(BAZEL) build $(TF_CONVXLA_BAZEL_OPTIONS) //benchmarks:balance
 	$(BIN)/python -m benchmarks.cores bazel-bin/benchmarks/balance
-	$(BIN)/python -m benchmarks.models
+	$(BIN)/python -m benchmarks.models --chart docs/models.png
+	$(BIN)/python -m benchmarks.models ResNet50 --training --batches 4
 	$(BIN)/python -m benchmarks.serving
 	$(BIN)/python -m benchmarks.picker
 	$(BIN)/python -m benchmarks.features

@@ -41,7 +41,10 @@ class _Server:
     def _start(self, prepared: Any) -> Any:
         """Warms up, and gives a sample of the result."""
         self._call, convert = prepared
-        result = np.ravel(convert(self._call()))
+        start = time.perf_counter()
+        result = self._call()
+        self._first_call = time.perf_counter() - start
+        result = np.ravel(convert(result))
         return result[np.random.default_rng(0).integers(result.size, size=2000)]
 
     def layer(self, case: Any) -> Any:
@@ -70,6 +73,9 @@ class _Server:
 
     def last_algorithm(self) -> str:
         return str(self._module.last_algorithm())
+
+    def first_call(self) -> float:
+        return self._first_call
 
     def peak_memory(self) -> int:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10

@@ -5,6 +5,8 @@ import dataclasses
 import numpy as np
 from reference import Case, activate, numpy_type, random_tensor
 
+CURVES = ("elu", "silu", "gelu", "hard_silu", "sigmoid", "tanh")
+
 
 @dataclasses.dataclass
 class Fused:
@@ -39,9 +41,8 @@ def random_fused(case, seed):
     scale, bias = optional(case.out_channels, vector), optional(case.out_channels, vector)
     side = optional(y.shape, side_type)
     scalars = (2.0**-10 if out_type == "i8" else pick(1, 0.5), pick(1, -0.75), pick(0.25, -0.5))
-    activation = pick(
-        None, "relu", "relu6", "leaky_relu", *["elu"] * (out_type not in ("i8", "i32"))
-    )
+    # A curve's last bit could tip a rounding to an integer.
+    activation = pick(None, "relu", "relu6", "leaky_relu", *CURVES * (out_type not in ("i8", "i32")))
     rounding = pick("nearest_even", "truncate") if out_type in ("i8", "i32") else "nearest_even"
 
     expected = case.solve("forward", x, w, y) * scalars[0]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 
 import numpy as np
 
@@ -47,13 +48,23 @@ def assert_close(actual, expected, dtype="f32", note=""):
     assert error <= TOLERANCE[dtype] * slack, f"relative error {error:.3g} {note}"
 
 
+erfc = np.vectorize(math.erfc, otypes=[float])
+
+
 def activate(x, activation, slope=0.2):
     with np.errstate(all="ignore"):
-        negative = {None: x, "relu": 0, "relu6": 0, "leaky_relu": slope * x, "elu": np.expm1(x)}[
-            activation
-        ]
-        x = np.where(x < 0, negative, x)
-        return np.where(x > 6, 6, x) if activation == "relu6" else x
+        return {
+            None: lambda: x,
+            "relu": lambda: np.maximum(x, 0),
+            "relu6": lambda: np.clip(x, 0, 6),
+            "leaky_relu": lambda: np.where(x < 0, slope * x, x),
+            "elu": lambda: np.where(x < 0, np.expm1(x), x),
+            "silu": lambda: x / (1 + np.exp(-x)),
+            "gelu": lambda: x * erfc(-x / math.sqrt(2)) / 2,
+            "hard_silu": lambda: x * np.clip(x + 3, 0, 6) / 6,
+            "sigmoid": lambda: 1 / (1 + np.exp(-x)),
+            "tanh": lambda: np.tanh(x),
+        }[activation]()
 
 
 @dataclasses.dataclass(frozen=True)

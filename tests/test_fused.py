@@ -1,6 +1,7 @@
 """fused_conv2d, and the ops under TensorFlow's transformations."""
 
 import contextlib
+import functools
 
 import numpy as np
 import pytest
@@ -88,13 +89,11 @@ def ours(x, w, bias, side, scale, side_scale, activation="elu", slope=0.3, layou
 
 def stock(x, w, bias, side, scale, side_scale, activation="elu", slope=0.3):
     y = scale * tf.nn.conv2d(x, w, 2, "SAME") + side_scale * side + bias
-    return (
-        tf.where(y > 0, y, slope * y)
-        if activation == "leaky_relu"
-        else getattr(tf.nn, activation)(y)
-        if activation
-        else y
-    )
+    if activation == "leaky_relu":
+        return tf.where(y > 0, y, slope * y)
+    if activation == "hard_silu":
+        return y * tf.nn.relu6(y + 3) / 6
+    return getattr(tf.nn, activation)(y) if activation else y
 
 
 def arguments(scale_shape=(4,), leading=(), seed=0):
@@ -125,6 +124,11 @@ def assert_all_close(actual, expected):
         ("elu", 0, "NCHW", ()),
         ("leaky_relu", 0.3, "NHWC", (4,)),
         ("leaky_relu", -0.3, "NHWC", ()),
+        ("silu", 0, "NHWC", (4,)),
+        ("gelu", 0, "NCHW", ()),
+        ("hard_silu", 0, "NHWC", ()),
+        ("sigmoid", 0, "NCHW", (4,)),
+        ("tanh", 0, "NHWC", ()),
     ],
 )
 def test_gradients_of_every_operand(mode, activation, slope, layout, scale_shape):
@@ -136,8 +140,10 @@ def test_gradients_of_every_operand(mode, activation, slope, layout, scale_shape
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_second_order_gradients(mode):
+@pytest.mark.parametrize("activation", ["elu", "gelu", "tanh"])
+def test_second_order_gradients(mode, activation):
     def penalty(function):
+        function = functools.partial(function, activation=activation)
         return lambda *tensors: (
             sum(tf.reduce_sum(g * g) for g in gradients(function, list(tensors))) / 1e3
         )
@@ -220,7 +226,7 @@ def test_an_input_of_only_padding_gives_the_bias(mode):
             {"side_input": np.ones([2, 8, 8, 1], "f")},
             r"side_input must have shape \[2, 8, 8, 6\], got \[2, 8, 8, 1\]",
         ),
-        ({"activation": "gelu"}, "activation must be.*'gelu'"),
+        ({"activation": "mish"}, "activation must be.*'mish'"),
         ({"rounding": "up"}, "rounding must be.*'up'"),
         ({"bias": tf.ones(6, tf.float64)}, "bias must be float32 for a float32 input, got float64"),
         ({"side_input": tf.ones([2, 8, 8, 6], tf.int8)}, "side_input must be float32"),

@@ -62,6 +62,34 @@ def test_layers_take_the_stock_arguments_and_weights(name, arguments, keywords, 
     )
 
 
+@pytest.mark.parametrize("activation", ["silu", "gelu", "hard_silu", "sigmoid", "tanh"])
+def test_a_curve_is_fused_and_training_does_not_convolve_twice(activation):
+    stock, ours = (module.Conv2D(6, 3, activation=activation) for module in (keras.layers, layers))
+    expected = stock(X)
+    ours.build(X.shape)
+    ours.set_weights(stock.get_weights())
+    assert_close(ours(X), expected)
+    assert autotune.results()[0].problem.endswith(f"act={activation}")
+
+    def gradient(layer):
+        with tf.GradientTape() as tape:
+            y = layer(X)
+        return tape.gradient(y, layer.kernel)
+
+    autotune.clear()
+    assert_close(gradient(ours), gradient(stock))
+    assert autotune.stats().runs == 2
+
+
+@pytest.mark.parametrize("run_eagerly", [False, True])
+def test_a_loss_still_sees_the_logits_of_a_fused_sigmoid(run_eagerly):
+    layer = layers.Conv2D(1, 1, activation="sigmoid", kernel_initializer="ones")
+    model = keras.Sequential([keras.Input((2, 2, 4)), layer])
+    model.compile(loss="binary_crossentropy", run_eagerly=run_eagerly)
+    loss = model.evaluate(np.full((1, 2, 2, 4), 10.0), np.zeros((1, 2, 2, 1)), verbose=0)
+    assert loss == pytest.approx(40)  # From a probability it would be 16.
+
+
 def test_what_the_stock_layers_refuse():
     case = Case(4, (11, 10), 4, 6, (3, 3), (2, 2), (2, 1), ((1, 2), (0, 1)), groups=2)
     options = {

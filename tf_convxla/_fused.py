@@ -14,7 +14,7 @@ from tf_convxla._geometry import Geometry, Padding, Sizes, parse
 from tf_convxla._library import ops
 from tf_convxla._shapes import along_channels, sizes_of
 
-ACTIVATIONS = ("relu", "relu6", "leaky_relu", "elu")
+ACTIVATIONS = ("relu", "relu6", "leaky_relu", "elu", "silu", "gelu", "hard_silu", "sigmoid", "tanh")
 _ROUNDINGS = ("nearest_even", "truncate")
 _FLOATS = (tf.float32, tf.float64, tf.float16, tf.bfloat16)
 _OPTIONAL = {
@@ -91,6 +91,8 @@ def _with_stock_ops(
         x += along_channels(tf.cast(epilogue.bias, x.dtype), geometry)
     if epilogue.activation == "leaky_relu":
         x = tf.nn.leaky_relu(x, epilogue.negative_slope)
+    elif epilogue.activation == "hard_silu":
+        x = x * tf.nn.relu6(x + 3) / 6
     elif epilogue.activation != "none":
         x = getattr(tf.nn, epilogue.activation)(x)
     if epilogue.out_type.is_integer:
@@ -245,7 +247,8 @@ def fused_conv2d(
         side_input: A tensor of the output's shape and the input's type; for int8, int8 or float32.
         conv_scale: A number, a scalar tensor, or one value for each output channel.
         side_input_scale: A number or a scalar tensor.
-        activation: None, `"relu"`, `"relu6"`, `"leaky_relu"` or `"elu"`. NaN stays NaN.
+        activation: None, `"relu"`, `"relu6"`, `"leaky_relu"`, `"elu"`, `"silu"`, `"gelu"` (the
+            exact one), `"hard_silu"`, `"sigmoid"` or `"tanh"`. NaN stays NaN.
         negative_slope: That of `"leaky_relu"`.
         out_dtype: For int8 input: float32 (the default), or int8 or int32, which saturate.
         rounding: For an integer result: `"nearest_even"` or `"truncate"`.

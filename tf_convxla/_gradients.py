@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from typing import Any
 
 import tensorflow as tf
@@ -53,20 +54,45 @@ def _backprop_filter_gradient(op: Any, gradient: tf.Tensor) -> list[Any]:
     ]
 
 
+def _silu_slope(x: tf.Tensor) -> tf.Tensor:
+    gate = tf.sigmoid(x)
+    return gate * (1 + x * (1 - gate))
+
+
+def _gelu_slope(x: tf.Tensor) -> tf.Tensor:
+    density = tf.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
+    return 0.5 * tf.math.erfc(-math.sqrt(0.5) * x) + x * density
+
+
+def _hard_silu_slope(x: tf.Tensor) -> tf.Tensor:
+    return (tf.nn.relu6(x + 3) + tf.raw_ops.Relu6Grad(gradients=x, features=x + 3)) / 6
+
+
+# These are not monotonic, so their slopes need the convolution to be run again.
+SLOPES_FROM_INPUT = {"silu": _silu_slope, "gelu": _gelu_slope, "hard_silu": _hard_silu_slope}
+_GRADIENTS_FROM_OUTPUT = {
+    "none": lambda gradient, _: gradient,
+    "relu": lambda gradient, y: tf.raw_ops.ReluGrad(gradients=gradient, features=y),
+    "relu6": lambda gradient, y: tf.raw_ops.Relu6Grad(gradients=gradient, features=y),
+    "elu": lambda gradient, y: tf.raw_ops.EluGrad(gradients=gradient, outputs=y),
+    "sigmoid": lambda gradient, y: tf.raw_ops.SigmoidGrad(y=y, dy=gradient),
+    "tanh": lambda gradient, y: tf.raw_ops.TanhGrad(y=y, dy=gradient),
+}
+
+
 def _before_activation(op: Any, epilogue: _fused.Epilogue, gradient: tf.Tensor) -> tf.Tensor:
-    output = op.outputs[0]
-    if epilogue.activation == "relu":
-        return tf.raw_ops.ReluGrad(gradients=gradient, features=output)
-    if epilogue.activation == "relu6":
-        return tf.raw_ops.Relu6Grad(gradients=gradient, features=output)
-    if epilogue.activation == "elu":
-        return tf.raw_ops.EluGrad(gradients=gradient, outputs=output)
+    def activation_input() -> tf.Tensor:
+        linear = dataclasses.replace(epilogue, activation="none")
+        return _fused.run(op.inputs[0], op.inputs[1], Geometry.of(op), linear)
+
+    if epilogue.activation in SLOPES_FROM_INPUT:
+        wide = tf.cast(activation_input(), _fused.vector_type(gradient.dtype))
+        return gradient * tf.cast(SLOPES_FROM_INPUT[epilogue.activation](wide), gradient.dtype)
     if epilogue.activation == "leaky_relu":
-        if epilogue.negative_slope < 0:  # The output no longer tells the sign.
-            linear = dataclasses.replace(epilogue, activation="none")
-            output = _fused.run(op.inputs[0], op.inputs[1], Geometry.of(op), linear)
-        return tf.where(output > 0, gradient, gradient * epilogue.negative_slope)
-    return gradient
+        # With a negative slope, the output no longer tells the sign.
+        signed = activation_input() if epilogue.negative_slope < 0 else op.outputs[0]
+        return tf.where(signed > 0, gradient, gradient * epilogue.negative_slope)
+    return _GRADIENTS_FROM_OUTPUT[epilogue.activation](gradient, op.outputs[0])
 
 
 @tf.RegisterGradient("ConvxlaFusedConv")

@@ -6,14 +6,17 @@ right))`. Strides and a dilation rate may be given together, and `Conv2DTranspos
 
 from __future__ import annotations
 
+import functools
 import inspect
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import tensorflow as tf
+from tensorflow.python.eager import record
 
-from tf_convxla import _fused, _primitives
+from tf_convxla import _fused, _gradients, _primitives
 from tf_convxla._geometry import Geometry, parse
 from tf_convxla._shapes import along_channels, sizes_of
 
@@ -21,6 +24,18 @@ __all__ = ["Conv2D", "Conv2DTranspose", "DepthwiseConv2D", "SeparableConv2D"]
 
 _register = keras.saving.register_keras_serializable("tf_convxla")
 _FUSED_ACTIVATIONS = {getattr(keras.activations, name): name for name in _fused.ACTIVATIONS}
+# Training needs their inputs: for the slope, or for a loss that works on logits.
+_APART_IN_TRAINING = {*_gradients.SLOPES_FROM_INPUT, "sigmoid"}
+
+
+class _Logits:
+    """A fused sigmoid's input, computed only if a Keras loss asks for it."""
+
+    def __init__(self, compute: Callable[[], tf.Tensor]) -> None:
+        self._compute = compute
+
+    def __tf_tensor__(self, dtype: tf.DType | None = None, name: str | None = None) -> tf.Tensor:
+        return tf.convert_to_tensor(self._compute(), dtype, name=name)
 
 
 def _pair(name: str, value: Any, least: int) -> tuple[int, int]:
@@ -69,10 +84,15 @@ class _Convolution(keras.layers.Layer):
     def _convolve(self, inputs: Any, kernel: Any, geometry: Geometry) -> tf.Tensor:
         """With the bias and the activation."""
         activation = _FUSED_ACTIVATIONS.get(self.activation)
+        if activation in _APART_IN_TRAINING and record.could_possibly_record():
+            activation = None
         bias = tf.convert_to_tensor(self.bias) if self.use_bias else None
-        outputs = _fused.fuse(
-            inputs, tf.convert_to_tensor(kernel), geometry, bias=bias, activation=activation
+        convolve = functools.partial(
+            _fused.fuse, inputs, tf.convert_to_tensor(kernel), geometry, bias=bias
         )
+        outputs = convolve(activation=activation)
+        if activation == "sigmoid":
+            outputs._keras_logits = _Logits(convolve)
         return outputs if activation or self.activation is None else self.activation(outputs)
 
     def _output_channels(self, input_channels: int) -> int:
