@@ -12,6 +12,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 
 from tf_convxla._library import hooks
+from tf_convxla._rewriter import captures
 from tf_convxla._rewriter.driver import Options, Rewriter, Scope
 from tf_convxla._rewriter.findings import Finding
 
@@ -62,6 +63,7 @@ def _switch(enabled: bool, use_gpu: bool) -> None:
     _enabled, _use_gpu = enabled, use_gpu
     hooks.convxla_set_graph_rewriter(_lasting_callback(_options()) if enabled else None)
     hooks.convxla_set_hlo_rewriter(enabled and _options().rewrites_hlo)
+    captures.switch(enabled)
     # Functions that already ran are instantiated again, and so pass the rewriter.
     context.context().clear_kernel_cache()
 

@@ -203,6 +203,35 @@ REGISTER_OP("ConvxlaWeights")
     .Attr("outputs: list(int)")
     .SetShapeFn(tf::shape_inference::UnknownShape);
 
+// These two carry a function's variables into it as one argument, and are never saved either.
+REGISTER_OP("ConvxlaBundle")
+    .Input("handles: N * resource")
+    .Output("bundle: variant")
+    .Attr("N: int >= 1")
+    .SetShapeFn(tf::shape_inference::ScalarShape);
+
+REGISTER_OP("ConvxlaUnbundle")
+    .Input("bundle: variant")
+    .Output("handles: N * resource")
+    .Attr("N: int >= 1")
+    .Attr("dtypes: list(type)")
+    .Attr("shapes: list(shape)")
+    .SetShapeFn([](InferenceContext* c) {
+      std::vector<tf::DataType> types;
+      std::vector<tf::PartialTensorShape> shapes;
+      TF_RETURN_IF_ERROR(c->GetAttr("dtypes", &types));
+      TF_RETURN_IF_ERROR(c->GetAttr("shapes", &shapes));
+      if (types.size() != shapes.size() || static_cast<int>(types.size()) != c->num_outputs())
+        return absl::InvalidArgumentError("dtypes and shapes must each have N elements");
+      for (int i = 0; i < c->num_outputs(); ++i) {
+        tf::shape_inference::ShapeHandle shape;
+        TF_RETURN_IF_ERROR(c->MakeShapeFromPartialTensorShape(shapes[i], &shape));
+        c->set_output(i, c->Scalar());
+        c->set_output_handle_shapes_and_types(i, {{shape, types[i]}});
+      }
+      return absl::OkStatus();
+    });
+
 // autotune.save() runs this. It is in no graph.
 REGISTER_OP("ConvxlaTimePostponed").SetIsStateful().SetShapeFn([](InferenceContext*) {
   return absl::OkStatus();

@@ -6,6 +6,7 @@
 
 #include "absl/strings/numbers.h"
 #include "ops/bindings/attributes.h"
+#include "ops/bindings/tensorflow/bundle.h"
 #include "ops/bindings/tensorflow/filter_sources.h"
 #include "ops/engine/engine.h"
 #include "tensorflow/core/framework/op_kernel.h"
@@ -53,6 +54,7 @@ class WeightsKernel : public tf::OpKernel {
   struct Value {
     std::unique_ptr<tf::OpKernel> kernel;
     std::vector<int> arguments;
+    int64_t member = -1;  // Of a read whose argument is a bundle.
     bool is_read = false, is_argument = false, is_output = false;
     std::optional<tf::Tensor> tensor;
     // In this call. A value that is `steady` comes from buffers that are being held.
@@ -82,10 +84,11 @@ class WeightsKernel : public tf::OpKernel {
     Require(value.kernel->num_outputs() == 1 && !value.kernel->AsAsync(), node.op(),
             " is not for weights");
     value.is_read = node.op() == "ReadVariableOp";
+    const bool bundled = value.is_read && tf::TryGetNodeAttr(node, "_member", &value.member);
     for (int i = 0; i < value.kernel->num_inputs(); ++i) {
       int index = -1;
-      Require(
-          absl::SimpleAtoi(node.input(i), &index) && TypeOf(index) == value.kernel->input_type(i),
+      const tf::DataType type = bundled ? tf::DT_VARIANT : value.kernel->input_type(i);
+      Require(absl::SimpleAtoi(node.input(i), &index) && TypeOf(index) == type,
           node.name(), " cannot take ", node.input(i));
       value.arguments.push_back(index);
       values_[index].is_argument = true;
@@ -143,12 +146,20 @@ class WeightsKernel : public tf::OpKernel {
 
   // TensorFlow's kernel takes a few times as long, and is left the copies and the errors.
   tf::Tensor Read(tf::OpKernelContext* context, const Value& read) const {
-    const tf::Tensor& handle = TensorOf(context, read.arguments[0]);
-    tf::core::RefCountPtr<tf::Var> variable;
-    if (handle.NumElements() == 1 &&
-        tf::LookupResource(context, *static_cast<const tf::ResourceHandle*>(handle.data()),
-                           &variable)
-            .ok()) {
+    const tf::Tensor* handle = &TensorOf(context, read.arguments[0]);
+    tf::Var* variable = nullptr;
+    if (read.member >= 0) {
+      const Bundle& bundle = Bundle::In(*handle);
+      Require(read.member < static_cast<int64_t>(bundle.members.size()), "the bundle is too small");
+      handle = &bundle.members[read.member].handle;
+      variable = bundle.members[read.member].variable;
+    }
+    tf::core::RefCountPtr<tf::Var> found;
+    if (!variable && handle->NumElements() == 1 &&
+        tf::LookupResource(context, *static_cast<const tf::ResourceHandle*>(handle->data()), &found).ok()) {
+      variable = found.get();
+    }
+    if (variable) {
       const tf::tf_shared_lock lock(*variable->mu());
       const tf::Tensor& tensor = *variable->tensor();
       if (variable->is_initialized && !variable->copy_on_read_mode &&
@@ -156,13 +167,17 @@ class WeightsKernel : public tf::OpKernel {
         return tensor;
       }
     }
-    return Run(context, read);
+    return Run(context, read, {*handle});
   }
 
   tf::Tensor Run(tf::OpKernelContext* context, const Value& value) const {
-    // As these are second references, the kernel cannot write to their buffers.
     std::vector<tf::Tensor> arguments;
     for (const int argument : value.arguments) arguments.push_back(TensorOf(context, argument));
+    return Run(context, value, std::move(arguments));
+  }
+
+  // As the arguments are second references, the kernel cannot write to their buffers.
+  tf::Tensor Run(tf::OpKernelContext* context, const Value& value, std::vector<tf::Tensor> arguments) const {
     std::vector<tf::TensorValue> inputs;
     for (tf::Tensor& argument : arguments) inputs.emplace_back(&argument);
     const tf::AllocatorAttributes attributes;

@@ -13,7 +13,7 @@ _OPS = {
     *("Add", "AddV2", "Sub", "Mul", "RealDiv", "Maximum", "Minimum"),
     *("Neg", "Abs", "Square", "Sqrt", "Rsqrt", "Reciprocal", "Exp", "Sigmoid", "Softplus", "Tanh"),
 }
-_SOURCES = ("Const", "_Arg", "VarHandleOp", "NoOp", "Identity")
+_SOURCES = ("Const", "_Arg", "VarHandleOp", "ConvxlaUnbundle", "NoOp", "Identity")
 _TYPE_ATTRIBUTES = {
     "Const": "dtype",
     "ReadVariableOp": "dtype",
@@ -23,28 +23,30 @@ _TYPE_ATTRIBUTES = {
 
 
 def _dtype(node: Node) -> tf.DType:
-    return (
-        tf.resource
-        if node.op == "VarHandleOp"
-        else tf.as_dtype(node.get(_TYPE_ATTRIBUTES.get(node.op, "T")))
-    )
+    if node.op == "VarHandleOp":
+        return tf.resource
+    return tf.as_dtype(node.get(_TYPE_ATTRIBUTES.get(node.op, "T")))
+
+
+def _source(value: Value) -> Value:
+    """A variable is read straight from its bundle."""
+    return value.node.inputs[0] if value.node.op == "ConvxlaUnbundle" else value
 
 
 def find(graph: Graph) -> set[Node]:
     """Those that wait for nothing that has an effect or is conditional, and so can be done first."""
     sources: set[Node] = set()
-    handles: set[Node] = set()
     weights: set[Node] = set()
+    # A variable that the graph may write is in training.
+    written = {x for node in graph.nodes if node.op != "ReadVariableOp" for x in node.inputs}
     for node in graph.nodes:
         producers = [value.node for value in node.inputs]
         if node.op in _SOURCES and sources.issuperset((*producers, *node.controls)):
             sources.add(node)
-            # A variable that the graph may write is in training.
-            if all(user.op == "ReadVariableOp" for user in node.users):
-                handles.add(node)
         elif node.device_type == "CPU" and all(c in sources or c in weights for c in node.controls):
             if node.op == "ReadVariableOp":
-                fits = producers[0] in handles and _dtype(node).is_numeric
+                fits = producers[0] in sources and node.inputs[0] not in written
+                fits &= _dtype(node).is_numeric
             else:
                 fits = node.op in _OPS and all(
                     p in weights or (p.op == "Const" and p in sources) for p in producers
@@ -57,7 +59,8 @@ def find(graph: Graph) -> set[Node]:
 
 def _gather(graph: Graph, nodes: list[Node]) -> None:
     members = set(nodes)
-    inputs = list(dict.fromkeys(v for node in nodes for v in node.inputs if v.node not in members))
+    given = [value for node in nodes for value in node.inputs if value.node not in members]
+    inputs = list(dict.fromkeys(map(_source, given)))
     numbers = {value: number for number, value in enumerate(inputs)}
     serialized: list[bytes] = []
     for node in nodes:
@@ -66,7 +69,9 @@ def _gather(graph: Graph, nodes: list[Node]) -> None:
             continue
         definition = tf.compat.v1.NodeDef()
         definition.CopyFrom(node.definition)
-        definition.input[:] = [str(numbers[value]) for value in node.inputs]
+        definition.input[:] = [str(numbers[_source(value)]) for value in node.inputs]
+        if node.inputs[0].node.op == "ConvxlaUnbundle":
+            definition.attr["_member"].i = node.inputs[0].output
         numbers[Value(node)] = len(inputs) + len(serialized)
         serialized.append(definition.SerializeToString())
     outputs = [node for node in nodes if not members.issuperset(node.users)]
