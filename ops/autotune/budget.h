@@ -9,7 +9,7 @@
 
 namespace convxla {
 
-// What may be spent on timing further sizes of a layer that has been timed at one. Timing gains a
+// What may be spent on the timings that can wait. Timing gains a
 // few percent over the cost model, so it gets that share of the work that has been run. It counts
 // the cost model's cycles and not seconds, so that a program is tuned alike every time.
 class TuningBudget {
@@ -30,7 +30,7 @@ class TuningBudget {
 
  private:
   static constexpr double kShare = 0.03;
-  // Enough for the few layers that a network has at two sizes.
+  // Enough for a few layers.
   static constexpr int64_t kInitial = 200'000'000;
   static constexpr int64_t kMost = 3'000'000'000;
   std::atomic<int64_t> cycles_{kInitial};

@@ -20,6 +20,7 @@ class Denylist {
   // The line of the file that would deny this.
   static std::string Line(const Problem& problem, const DeviceDescription& device,
                           const std::string& algorithm);
+  bool empty() const { return by_problem_.empty(); }
 
  private:
   struct Entry {

@@ -17,6 +17,16 @@ struct BackendConfig {
   int64_t scratch_limit = std::numeric_limits<int64_t>::max();
 };
 
+// When the candidates for a problem are timed. Until then the cost model chooses.
+enum class Timing {
+  kAtOnce,
+  // Within the tuning budget, if the layer has been timed at another size: this one may never come back.
+  kNewLayersAtOnce,
+  // For one of a model's many layers. Timing them all takes as long as tens of its calls.
+  kOnBudget,
+  kNever,
+};
+
 }  // namespace convxla
 
 #endif  // OPS_CORE_BACKEND_CONFIG_H_

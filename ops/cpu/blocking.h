@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "ops/core/arithmetic.h"
-#include "ops/cpu/kernels/kernels.h"
+#include "ops/cpu/instruction_set.h"
 
 namespace convxla::cpu {
 
@@ -50,7 +50,7 @@ inline double Imbalance(int64_t tasks, int workers) { return 1. * RoundUp(tasks,
 // memory in every call, and only part of that time hides behind the products.
 inline double WithFilterFromMemory(double cycles, double filter_bytes) {
   constexpr double kCyclesPerByte = 0.2, kExposedShare = 0.35;
-  const double fetching = kCyclesPerByte * filter_bytes;
+  const double fetching = ProcessorBalance().memory * kCyclesPerByte * filter_bytes;
   return std::max(cycles, fetching) + kExposedShare * std::min(cycles, fetching);
 }
 

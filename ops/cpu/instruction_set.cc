@@ -109,4 +109,13 @@ int64_t CacheBytes() {
   return bytes;
 }
 
+Balance ProcessorBalance() {
+#if defined(__x86_64__)
+  // A Xeon core multiplies two whole vectors in a cycle, and draws about 10 GB/s from the shared
+  // cache or from memory. The figures are fitted to timings on Ice Lake.
+  if (__builtin_cpu_is("intel") && ActiveKernels().f32.lanes == 16) return {3, 2, 0.75};
+#endif
+  return {};
+}
+
 }  // namespace convxla::cpu

@@ -26,6 +26,15 @@ std::string ProcessorName();
 // The size of one core's second-level cache.
 int64_t CacheBytes();
 
+// What cost models must allow for in this processor, against those that they count in.
+struct Balance {
+  double memory = 1;      // The cost of a byte from beyond a core's own caches.
+  double transforms = 1;  // That of work which is bound by stores and shuffles.
+  // How far data that the cores share may outgrow one core's cache before that costs anything.
+  double free_doublings = 1.5;
+};
+Balance ProcessorBalance();
+
 }  // namespace convxla::cpu
 
 #endif  // OPS_CPU_INSTRUCTION_SET_H_

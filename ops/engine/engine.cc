@@ -24,7 +24,7 @@ double LeastCost(const std::vector<Plan>& plans) {
 Primitive& PrimitiveFor(std::string_view text) {
   thread_local RecentMap<std::string, Primitive> primitives(256);
   if (Primitive* known = primitives.Find(text)) return *known;
-  return primitives.Insert(std::string(text), ParseProblem(text), Primitive::Options{});
+  return primitives.Insert(std::string(text), ParseProblem(text), Timing::kAtOnce);
 }
 
 void TimePostponed(Device& device) { Tuner::Get().TimePostponed(device); }

@@ -65,6 +65,15 @@ FilterWatch::Sighting FilterWatch::See(const void* filter, int64_t sample_bytes,
   return {nullptr, seen.repeats >= patience_};
 }
 
+void FilterWatch::Drop(const std::string& format) {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  const auto has_format = [&](const auto& kept) { return kept->format() == format; };
+  for (auto& [address, seen] : seen_) {
+    auto& formats = seen.formats;
+    formats.erase(std::remove_if(formats.begin(), formats.end(), has_format), formats.end());
+  }
+}
+
 void FilterWatch::Add(const void* filter, std::shared_ptr<KeptFilter> kept) {
   const std::lock_guard<std::mutex> lock(mutex_);
   for (auto& [address, seen] : seen_) DropEmptied(seen);

@@ -28,6 +28,8 @@ class FilterWatch {
   Sighting See(const void* filter, int64_t sample_bytes, const std::string& format);
   // What came of a steady filter; null if it could not be kept.
   void Add(const void* filter, std::shared_ptr<KeptFilter> kept);
+  // For when another algorithm has been chosen.
+  void Drop(const std::string& format);
 
  private:
   struct Seen {

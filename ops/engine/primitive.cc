@@ -48,8 +48,9 @@ struct Primitive::Plans {
 
 std::shared_ptr<const Primitive::Plans> Primitive::Current(const Operands& operands,
                                                            const BackendConfig& config,
-                                                           Device& device, bool may_keep) {
+                                                           Device& device, FilterWatch* watch) {
   Tuner& tuner = Tuner::Get();
+  const bool may_keep = watch != nullptr;
   const Conditions conditions = ConditionsOf(operands, config, device);
   std::unique_lock<std::mutex> lock(mutex_);
   const std::shared_ptr<const Plans> last = plans_;
@@ -75,9 +76,9 @@ std::shared_ptr<const Primitive::Plans> Primitive::Current(const Operands& opera
     // A deterministic choice must not depend on who calls.
     const bool as_kept = keeps && !planner.deterministic() && FilterWorkCounts(problem_);
     const Planner chooser = planner.WithKeptFilter(as_kept);
-    Tuner::Choice choice = options_.untimed
+    Tuner::Choice choice = timing_ == Timing::kNever
                                ? Tuner::Choice{tuner.ChooseWithin(problem_, chooser, limit)}
-                               : tuner.Choose(problem_, chooser, options_.shapes_vary);
+                               : tuner.Choose(problem_, chooser, timing_);
     plans->record = choice.record;
     plans->runs_until_timing = static_cast<int64_t>(
         2 + TuningBudget::Price(problem_, choice.plan.cost) / choice.plan.cost);
@@ -94,6 +95,7 @@ std::shared_ptr<const Primitive::Plans> Primitive::Current(const Operands& opera
       plans->kept = std::move(kept);
     }
   }
+  if (watch && last && last->kept_format != plans->kept_format) watch->Drop(last->kept_format);
   lock.lock();
   return plans_ = plans;
 }
@@ -103,7 +105,7 @@ void Primitive::Run(const Operands& given, const BackendConfig& config, Device& 
   if (is_empty_) return RunEmpty(problem_, given, device);
   Tuner& tuner = Tuner::Get();
   const bool on_cpu = !device.description().is_gpu;
-  const std::shared_ptr<const Plans> plans = Current(given, config, device, keeping != nullptr);
+  const std::shared_ptr<const Plans> plans = Current(given, config, device, keeping ? keeping->watch : nullptr);
 
   Memory prepared;
   if (keeping && plans->kept) {

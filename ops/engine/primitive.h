@@ -14,19 +14,13 @@ namespace convxla {
 // device has changed. Any number of threads may run it at once. It may throw Error.
 class Primitive {
  public:
-  struct Options {
-    // Whether the caller has run other shapes, and so may never come back to this one.
-    bool shapes_vary = false;
-    // Whether the cost model chooses, where timing would take longer than it could ever save.
-    bool untimed = false;
-  };
   // For a caller whose filter may be kept.
   struct Keeping {
     FilterWatch* watch;
     FilterBuffer buffer;
   };
 
-  Primitive(const Problem& problem, Options options) : problem_(problem), options_(options) {}
+  Primitive(const Problem& problem, Timing timing) : problem_(problem), timing_(timing) {}
 
   const Problem& problem() const { return problem_; }
 
@@ -38,10 +32,10 @@ class Primitive {
  private:
   struct Plans;
   std::shared_ptr<const Plans> Current(const Operands& operands, const BackendConfig& config,
-                                       Device& device, bool may_keep);
+                                       Device& device, FilterWatch* watch);
 
   const Problem problem_;
-  const Options options_;
+  const Timing timing_;
   const bool is_empty_ = problem_.is_empty();
   const int64_t filter_bytes_ = problem_.filter().bytes(),
                 result_bytes_ = problem_.result().bytes();

@@ -25,9 +25,8 @@ class Tuner {
 
   static Tuner& Get();
 
-  // From the cache, or by tuning. With `may_postpone`, a layer that has been timed at another size
-  // is timed again only within the budget.
-  Choice Choose(const Problem& problem, const Planner& planner, bool may_postpone);
+  // From the cache, or by tuning.
+  Choice Choose(const Problem& problem, const Planner& planner, Timing timing);
   // The best plan within less scratch than the chosen one needs.
   Plan ChooseWithin(const Problem& problem, const Planner& planner, int64_t scratch_limit);
   // Times what was postponed for this device under the present settings.

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tf_convxla._rewriter.findings import Finding, fused_steps, why_it_ends
 from tf_convxla._rewriter.graph import Graph, Node
-from tf_convxla._rewriter.rules import calls, convolution, formulas, remapped, weights
+from tf_convxla._rewriter.rules import calls, chains, convolution, formulas, remapped, weights
 from tf_convxla._rewriter.rules.regions import Regions
 
 _GENERAL_OPS = ("XlaConv", "XlaConvV2")
@@ -110,6 +110,8 @@ class Rewriter:
             formulas.fold_reshapes_into_dense(graph, steady)
             graph.settle()
         regions = Regions(graph, steady, compiled)
+        if not compiled:
+            chains.join(regions)
         regions.write()
         if explains:
             self._explain(regions)

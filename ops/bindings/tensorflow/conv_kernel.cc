@@ -27,8 +27,8 @@ class ConvKernel : public PlanningKernel {
 
  protected:
   struct WithPrimitive : Planned {
-    WithPrimitive(const Problem& problem, const Shape& shape, Primitive::Options options)
-        : primitive(problem, options) {
+    WithPrimitive(const Problem& problem, const Shape& shape, Timing timing)
+        : primitive(problem, timing) {
       Check(tf::TensorShape::BuildTensorShape(shape, &result));
     }
     mutable Primitive primitive;
@@ -66,7 +66,7 @@ class BareKernel : public ConvKernel {
  public:
   explicit BareKernel(tf::OpKernelConstruction* context) : ConvKernel(context, kKind) {}
 
-  std::shared_ptr<Planned> Plan(tf::OpKernelContext* context, Primitive::Options options) override {
+  std::shared_ptr<Planned> Plan(tf::OpKernelContext* context, Timing timing) override {
     const Geometry& geometry = attributes_.geometry;
     const int sizes_at = SizesInput(kKind);
     Shape shapes[3];
@@ -76,7 +76,7 @@ class BareKernel : public ConvKernel {
     const Problem problem = MakeProblem(kKind, attributes_.type, geometry, input, filter,
                                         sizes_at < 0 ? nullptr : &output);
     return std::make_shared<WithPrimitive>(
-        problem, sizes_at < 0 ? OutputShape(geometry, input, filter) : shapes[sizes_at], options);
+        problem, sizes_at < 0 ? OutputShape(geometry, input, filter) : shapes[sizes_at], timing);
   }
 
   void Run(tf::OpKernelContext* context, const Planned& planned, void* result) override {
@@ -95,7 +95,7 @@ class FusedKernel : public ConvKernel {
     OP_REQUIRES_OK(context, AsStatus([&] { inputs_ = FusedInputs(context); }));
   }
 
-  std::shared_ptr<Planned> Plan(tf::OpKernelContext* context, Primitive::Options options) override {
+  std::shared_ptr<Planned> Plan(tf::OpKernelContext* context, Timing timing) override {
     const auto shape_of = [&](int index, const Shape& = {}) {
       return ToShape(context->input(index).shape());
     };
@@ -105,7 +105,7 @@ class FusedKernel : public ConvKernel {
     const Problem problem =
         MakeProblem(Kind::kFused, attributes_.type, geometry, input, filter, nullptr,
                     inputs_.Complete(attributes_.epilogue, geometry, output, shape_of));
-    return std::make_shared<WithPrimitive>(problem, output, options);
+    return std::make_shared<WithPrimitive>(problem, output, timing);
   }
 
   void Run(tf::OpKernelContext* context, const Planned& planned, void* result) override {

@@ -35,16 +35,18 @@ class FilterSourcePass : public tf::GraphOptimizationPass {
   absl::Status Run(const tf::GraphOptimizationPassOptions& options) override {
     if (!options.graph) return absl::OkStatus();
     std::vector<tf::Node*> ours;
-    bool trains = false;
+    bool trains = false, fused = false;
     for (tf::Node* node : (*options.graph)->op_nodes()) {
       const std::string& op = node->type_string();
       if (absl::StartsWith(op, "Convxla") && node->num_inputs() > 1) ours.push_back(node);
       trains |= absl::StrContains(op, "BackpropFilter");
+      fused |= op == "ConvxlaRegion";
       if (absl::StartsWith(op, "Inplace")) in_place_ops_seen = true;
       if (absl::c_any_of(node->output_types(), tf::IsRefType)) reference_variables_seen = true;
     }
     for (tf::Node* node : ours) {
       node->AddAttr(kTrainsAttribute, trains);
+      node->AddAttr(kInModelAttribute, fused && !trains);
       std::vector<bool> known;
       for (int i = 0; i < node->num_inputs(); ++i) known.push_back(HasKnownSource(node, i));
       node->AddAttr(kKnownSourcesAttribute, known);

@@ -45,6 +45,8 @@ PlanningKernel::PlanningKernel(tf::OpKernelConstruction* context) : OpKernel(con
   tf::TryGetNodeAttr(def(), kTrainsAttribute, &trains_);
   tf::TryGetNodeAttr(def(), kKnownSourcesAttribute, &known_sources_);
   known_sources_.resize(num_inputs());
+  bool in_model = false;
+  if (tf::TryGetNodeAttr(def(), kInModelAttribute, &in_model) && in_model) timing_ = Timing::kOnBudget;
 }
 
 void PlanningKernel::Compute(tf::OpKernelContext* context) {
@@ -70,8 +72,8 @@ std::shared_ptr<const PlanningKernel::Planned> PlanningKernel::PlannedFor(
   for (const auto& [input, name] : sizes_inputs_) AppendSizes(context->input(input), name, key);
   const std::lock_guard<std::mutex> lock(mutex_);
   if (const auto* known = planned_.Find(key)) return *known;
-  const std::shared_ptr<const Planned> planned = Plan(context, {/*shapes_vary=*/has_planned_});
-  has_planned_ = true;
+  const std::shared_ptr<const Planned> planned = Plan(context, timing_);
+  timing_ = std::max(timing_, Timing::kNewLayersAtOnce);
   return planned_.Insert(key, planned);
 }
 

@@ -29,7 +29,7 @@ class PlanningKernel : public tf::OpKernel {
 
   // These two throw Error. Plan() is called for new shapes.
   virtual std::shared_ptr<Planned> Plan(tf::OpKernelContext* context,
-                                        Primitive::Options options) = 0;
+                                        Timing timing) = 0;
   virtual void Run(tf::OpKernelContext* context, const Planned& planned, void* result) = 0;
 
   // An input's shape; or its values, if it is one of sizes_inputs_.
@@ -49,7 +49,7 @@ class PlanningKernel : public tf::OpKernel {
   std::mutex mutex_;
   // One eager kernel serves every layer with its attributes.
   RecentMap<Key, std::shared_ptr<const Planned>> planned_{64};
-  bool has_planned_ = false;
+  Timing timing_ = Timing::kAtOnce;
   FilterWatch filters_;
 };
 

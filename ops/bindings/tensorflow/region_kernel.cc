@@ -22,18 +22,18 @@ class RegionKernel : public PlanningKernel {
 
  private:
   struct WithRegion : Planned {
-    WithRegion(const Program& program, const std::vector<Shape>& shapes, Primitive::Options options)
-        : region(program, shapes, options) {
+    WithRegion(const Program& program, const std::vector<Shape>& shapes, Timing timing, int threads)
+        : region(program, shapes, timing, threads) {
       Check(tf::TensorShape::BuildTensorShape(region.shape(), &result));
       reusable_inputs = region.reusable_inputs();
     }
     Region region;
   };
 
-  std::shared_ptr<Planned> Plan(tf::OpKernelContext* context, Primitive::Options options) override {
+  std::shared_ptr<Planned> Plan(tf::OpKernelContext* context, Timing timing) override {
     std::vector<Shape> shapes;
     for (int i = 0; i < context->num_inputs(); ++i) shapes.push_back(ShapeOrSizes(context, i));
-    return std::make_shared<WithRegion>(program_, shapes, options);
+    return std::make_shared<WithRegion>(program_, shapes, timing, CpuDeviceOf(context)->threads());
   }
 
   void Run(tf::OpKernelContext* context, const Planned& planned, void* result) override {

@@ -97,6 +97,15 @@ class WeightsKernel : public tf::OpKernel {
   }
 
   void Update(tf::OpKernelContext* context, int64_t room) {
+    // The variables have left the cache since the last call, and their misses may as well overlap.
+    for (int i = 0; i < num_inputs(); ++i) {
+      if (input_type(i) != tf::DT_VARIANT) continue;
+      for (const Bundle::Member& member : Bundle::In(context->input(i)).members) {
+        if (!member.variable) continue;
+        __builtin_prefetch(member.variable->mu(), 1);
+        __builtin_prefetch(&member.variable->is_initialized);
+      }
+    }
     const auto first = values_.begin() + num_inputs();
     for (auto value = first; value != values_.end(); ++value) {
       value->needed = value->is_output;

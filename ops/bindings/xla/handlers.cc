@@ -51,7 +51,7 @@ void ExecuteRegion(const Call& call, std::string_view text, Device& device) {
   const Region* region = regions.Find(std::tie(text, shapes));
   if (!region)
     region = &regions.Insert({std::string(text), shapes}, ParseProgram(text), shapes,
-                             Primitive::Options{});
+                             Timing::kAtOnce);
   const ShapedProgram& program = region->program();
   std::vector<const void*> inputs(buffers.size());
   for (int step = 0; step <= program.result(); ++step) {

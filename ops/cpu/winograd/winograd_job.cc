@@ -36,8 +36,9 @@ WinogradJob::WinogradJob(const Problem&, const Correlation& c, const Resources& 
   if (few_tiles_) {
     // A task that transforms its piece of the filter should use it for as many tiles as it can.
     const int64_t wanted_tasks = prepared && workers_ > 1 ? 3 * workers_ : workers_;
+    const int64_t most = prepared ? std::clamp<int64_t>(cache / 2 / sums_tile_step_, 48, 144) : 144;
     tile_blocks_ = Split::Into(
-        count, std::max(CeilDiv(wanted_tasks, panels_.count()), CeilDiv(count, 144)), tile_rows);
+        count, std::max(CeilDiv(wanted_tasks, panels_.count()), CeilDiv(count, most)), tile_rows);
   } else {
     // A filter that stays in cache can share it with only a few tiles. One that does not is
     // fetched again for each block of tiles, which had better be large.
@@ -77,6 +78,7 @@ double WinogradJob::Cost(bool prepared) const {
   constexpr double kStartOfSum = 6, kFilterTransform = 5, kFilterFromOuterCache = 2.5;
   constexpr double kSharedInputs = 4, kCyclesPerGroup = 4000;
   constexpr double kFewLongTasks = 1.15;  // The last is shorter, and cores differ in speed.
+  const Balance balance = ProcessorBalance();
   const double per_vector = CyclesPerVector(kernels_);
   const double in = 1. * input_point_step_ / kernels_.lanes;
   const double out = CeilDiv(c_.out_channels, kernels_.lanes);
@@ -89,17 +91,17 @@ double WinogradJob::Cost(bool prepared) const {
       kOutputTransform * out + kPerTile;
   // Inputs that do not stay in a core's cache are fetched again for each panel.
   const double input_bytes = few_tiles_ ? count * input_tile_step_ * kFloat : 0;
-  const double farness = std::clamp(std::log2(1 + input_bytes / CacheBytes()) - 1.5, 0., 4.);
-  const double refetches = kSharedInputs * farness * in * (1 + panels_.count() / 2.);
+  const double farness = std::clamp(std::log2(1 + input_bytes / CacheBytes()) - balance.free_doublings, 0., 4.);
+  const double refetches = balance.memory * kSharedInputs * farness * in * (1 + panels_.count() / 2.);
   // With under four rows, a tile waits for its own sums.
   const double products = std::max(count, 4.) * (depth + kStartOfSum * depth_blocks_.count()) *
                           CyclesPerStep(kernels_, panels_);
   const double per_weight = !prepared ? kFilterTransform * tile_blocks_.count()
-                            : spills  ? kFilterFromOuterCache * (tile_blocks_.count() - 1)
+                            : spills  ? balance.memory * kFilterFromOuterCache * (tile_blocks_.count() - 1)
                                       : 0;
   const double cycles =
       points *
-      (products + (count * (transforms + refetches) + depth * out * per_weight) * per_vector);
+      (products + (count * (balance.transforms * transforms + refetches) + depth * out * per_weight) * per_vector);
   const double fetched = !spills    ? 0
                          : prepared ? filter_bytes
                                     : filter_bytes * tiles_.taps() / points;

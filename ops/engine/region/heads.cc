@@ -15,20 +15,20 @@ constexpr int64_t kUntimedRows = 16;
 class Convolution : public Head {
  public:
   Convolution(const ShapedProgram& program, int head, const EpilogueMatch& match,
-              Primitive::Options options)
+              Timing timing)
       : Head(match.last),
         program_(program),
         head_(head),
         match_(match),
         filter_(program[program[head].arguments[1]].numbers[0]),
-        primitive_(match.problem, options) {}
+        primitive_(match.problem, timing) {}
 
   const Problem* problem() const override { return &match_.problem; }
 
   std::unique_ptr<Head> ForPart(const Problem& part) const override {
     EpilogueMatch match = match_;
     match.problem = part;
-    return std::make_unique<Convolution>(program_, head_, match, Primitive::Options{false, true});
+    return std::make_unique<Convolution>(program_, head_, match, Timing::kNever);
   }
 
   void Run(const RegionCall& call, const void* source, void* result, Sequel* sequel,
@@ -133,17 +133,16 @@ class Mean : public Head {
 }  // namespace
 
 std::unique_ptr<Head> MakeHead(const ShapedProgram& program, int head, int root,
-                               Primitive::Options options) {
+                               Timing timing) {
   const Step& step = program[head];
   if (step.kind == StepKind::kTransposed)
     return std::make_unique<Convolution>(program, head,
-                                         EpilogueMatch{program.ProblemOf(head), head}, options);
+                                         EpilogueMatch{program.ProblemOf(head), head}, timing);
   if (step.kind == StepKind::kConvolution || step.kind == StepKind::kDense) {
     const EpilogueMatch match = MatchEpilogue(program, head, root);
     match.problem.Validate();
-    options.untimed |=
-        step.kind == StepKind::kDense && match.problem.output_pixels() <= kUntimedRows;
-    return std::make_unique<Convolution>(program, head, match, options);
+    if (step.kind == StepKind::kDense && match.problem.output_pixels() <= kUntimedRows) timing = Timing::kNever;
+    return std::make_unique<Convolution>(program, head, match, timing);
   }
   Require(step.type == DType::kF32 && step.geometry.rank() <= 2,
           "pooling takes float32, in at most two dimensions");

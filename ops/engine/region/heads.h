@@ -31,7 +31,7 @@ class Head {
 
 // It may take in steps up to `root`, and refers to `program`.
 std::unique_ptr<Head> MakeHead(const ShapedProgram& program, int head, int root,
-                               Primitive::Options options);
+                               Timing timing);
 
 }  // namespace convxla
 

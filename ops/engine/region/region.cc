@@ -3,24 +3,26 @@
 #include <deque>
 
 #include "ops/engine/engine.h"
-#include "ops/engine/region/stage.h"
+#include "ops/engine/region/bands.h"
 
 namespace convxla {
 
 // Each reads the result of the one before.
 struct Region::Stages {
   std::deque<Stage> list;
+  std::unique_ptr<Bands> bands;
 };
 
-Region::Region(const Program& program, const std::vector<Shape>& inputs, Primitive::Options options)
+Region::Region(const Program& program, const std::vector<Shape>& inputs, Timing timing, int threads)
     : program_(program, inputs), stages_(std::make_unique<Stages>()) {
   std::deque<Stage>& stages = stages_->list;
   int root = program_.result();
   do {
-    root = stages.emplace_front(program_, root, options, /*by_pixels=*/!stages.empty()).source();
+    root = stages.emplace_front(program_, root, timing, /*by_pixels=*/!stages.empty()).source();
   } while (root >= 0 && program_[root].kind != StepKind::kInput);
   if (!stages.back().head() && stages.back().pass())
     reusable_inputs_ = stages.back().pass()->reusable_inputs();
+  if (stages.size() > 1) stages_->bands = Bands::Plan(program_, stages, threads);
 }
 
 Region::~Region() = default;
@@ -38,6 +40,7 @@ void Region::Run(const RegionCall& call, void* result) const {
   const std::deque<Stage>& stages = stages_->list;
   const int first = stages.front().source();
   const void* source = first < 0 ? nullptr : call.inputs[program_[first].numbers[0]];
+  if (stages_->bands && stages_->bands->Suit(call)) return stages_->bands->Run(call, source, result);
   Memory held;
   for (const Stage& stage : stages) {
     const bool last = &stage == &stages.back();

@@ -24,7 +24,8 @@ struct RegionCall {
 // once. It may throw Error.
 class Region {
  public:
-  Region(const Program& program, const std::vector<Shape>& inputs, Primitive::Options options);
+  // `threads` are as many as it is likely to have.
+  Region(const Program& program, const std::vector<Shape>& inputs, Timing timing, int threads = 1);
   ~Region();
 
   const ShapedProgram& program() const { return program_; }

@@ -24,13 +24,13 @@ class PassAsSequel final : public Sequel {
 
 }  // namespace
 
-Stage::Stage(const ShapedProgram& program, int root, Primitive::Options options, bool by_pixels)
+Stage::Stage(const ShapedProgram& program, int root, Timing timing, bool by_pixels)
     : program_(program), root_(root) {
   const Shape& shape = program.shape(root);
   const std::vector<int> uses = program.Uses(root);
   for (int step = root; step >= 0 && !head_; --step) {
     if (uses[step] == 0 || !program[step].is_head()) continue;
-    head_ = MakeHead(program, step, root, options);
+    head_ = MakeHead(program, step, root, timing);
     source_ = program[step].arguments[0];
   }
   const int given = head_ ? head_->last() : -1;

@@ -13,7 +13,7 @@ namespace convxla {
 class Stage {
  public:
   // With `by_pixels`, it may be run in parts.
-  Stage(const ShapedProgram& program, int root, Primitive::Options options, bool by_pixels);
+  Stage(const ShapedProgram& program, int root, Timing timing, bool by_pixels);
 
   int root() const { return root_; }
   // The step that the head reads, or -1.

@@ -178,9 +178,15 @@ class Regions:
                 self.of[node] = Region(node, [node])
         return views
 
+    def join(self, first: Region, second: Region) -> None:
+        """The second's earliest head is the one use of the first's result."""
+        second.nodes += first.nodes
+        second.heads += first.heads
+        self.of.update(dict.fromkeys(first.nodes, second))
+
     def _pays(self, region: Region) -> bool:
         nodes = region.nodes
-        if any(n.formula or any(v.node in self._views for v in n.inputs) for n in nodes):
+        if len(region.heads) > 1 or any(n.formula or any(v.node in self._views for v in n.inputs) for n in nodes):
             return True
         count = sum(self.formulas[node].step.name != "operand" for node in nodes)
         if region.heads:
