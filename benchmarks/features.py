@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import keras
 import numpy as np
@@ -148,16 +149,22 @@ def _rewriting() -> None:
                 loss = tf.reduce_sum(model(x, training=True) ** 2)
             return tape.gradient(loss, model.trainable_variables)
 
-        graph = (
-            tf.function(lambda x: step(x))
-            .get_concrete_function(tf.TensorSpec([4, 224, 224, 3]))
-            .graph.as_graph_def()
+        function = tf.function(lambda x: step(x)).get_concrete_function(
+            tf.TensorSpec([4, 224, 224, 3])
         )
-        nodes, start = len(graph.node), time.perf_counter()
-        driver.Rewriter(graph, driver.Placement("CPU", False)).run(True)
-        print(
-            f"rewriting {name}'s training graph, {nodes} nodes: {time.perf_counter() - start:.2f} s"
-        )
+        run = driver.Rewriter.run
+        seconds: list[float] = []
+
+        def timed(*arguments: Any, run: Any = run, seconds: Any = seconds, **options: Any) -> Any:
+            start = time.perf_counter()
+            edits = run(*arguments, **options)
+            seconds.append(time.perf_counter() - start)
+            return edits
+
+        with mock.patch.object(driver.Rewriter, "run", timed):
+            tf_convxla.explain(function)
+        nodes = len(function.graph.get_operations())
+        print(f"the rules on {name}'s training graph, {nodes} nodes: {sum(seconds):.2f} s")
 
     x = tf.ones([8])
     calls: dict[str, Callable[[], Any]] = {

@@ -100,7 +100,9 @@ def main() -> None:
     for batch, name in itertools.product(given.batches, given.models):
         row = rows[name, batch] = _measure(name, batch, given.training, peers)
         cells = " | ".join(map(row.cell, (OURS, *peers)))
-        print(f"| {name}, {batch} | {cells} | {row.first_call:.2f} | {row.memory:.2f} |", flush=True)
+        print(
+            f"| {name}, {batch} | {cells} | {row.first_call:.2f} | {row.memory:.2f} |", flush=True
+        )
     print()
     for title, group in (("the best peer", peers), ("stock", _STOCK)):
         speeds = [row.speed_over(group) for row in rows.values()]

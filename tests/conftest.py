@@ -2,10 +2,11 @@ import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
+import engine
 import pytest
 
 import tf_convxla
-from tf_convxla import autotune
+from tf_convxla import _engine, autotune
 
 
 @pytest.fixture(autouse=True)
@@ -21,3 +22,13 @@ def fresh_engine():
         strict=False,
         kept_filter_limit=256 << 20,
     )
+
+
+@pytest.fixture(params=engine.ALL_INSTRUCTION_SETS)
+def instruction_set(request):
+    if request.param not in engine.INSTRUCTION_SETS:
+        pytest.skip(f"this processor has no {request.param}")
+    before = _engine.call("cpu_info")["instruction_set"]
+    _engine.call("set_instruction_set", request.param)
+    yield request.param
+    _engine.call("set_instruction_set", before)

@@ -42,7 +42,9 @@ def random_fused(case, seed):
     side = optional(y.shape, side_type)
     scalars = (2.0**-10 if out_type == "i8" else pick(1, 0.5), pick(1, -0.75), pick(0.25, -0.5))
     # A curve's last bit could tip a rounding to an integer.
-    activation = pick(None, "relu", "relu6", "leaky_relu", *CURVES * (out_type not in ("i8", "i32")))
+    activation = pick(
+        None, "relu", "relu6", "leaky_relu", *CURVES * (out_type not in ("i8", "i32"))
+    )
     rounding = pick("nearest_even", "truncate") if out_type in ("i8", "i32") else "nearest_even"
 
     expected = case.solve("forward", x, w, y) * scalars[0]

@@ -15,16 +15,6 @@ from tf_convxla import _engine, autotune
 FLOATS = ("f32", "f32", "f32", "f16", "bf16", "f64")
 
 
-@pytest.fixture(params=engine.ALL_INSTRUCTION_SETS)
-def instruction_set(request):
-    if request.param not in engine.INSTRUCTION_SETS:
-        pytest.skip(f"this processor has no {request.param}")
-    before = _engine.call("cpu_info")["instruction_set"]
-    _engine.call("set_instruction_set", request.param)
-    yield request.param
-    _engine.call("set_instruction_set", before)
-
-
 def check_all(case, kind, threads=1, skip=()):
     tensors = case.tensors()
     expected = case.solve(kind, *tensors)

@@ -20,7 +20,8 @@ struct BackendConfig {
 // When the candidates for a problem are timed. Until then the cost model chooses.
 enum class Timing {
   kAtOnce,
-  // Within the tuning budget, if the layer has been timed at another size: this one may never come back.
+  // Within the tuning budget, if the layer has been timed at another size: this one may never come
+  // back.
   kNewLayersAtOnce,
   // For one of a model's many layers. Timing them all takes as long as tens of its calls.
   kOnBudget,

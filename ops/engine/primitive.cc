@@ -105,7 +105,8 @@ void Primitive::Run(const Operands& given, const BackendConfig& config, Device& 
   if (is_empty_) return RunEmpty(problem_, given, device);
   Tuner& tuner = Tuner::Get();
   const bool on_cpu = !device.description().is_gpu;
-  const std::shared_ptr<const Plans> plans = Current(given, config, device, keeping ? keeping->watch : nullptr);
+  const std::shared_ptr<const Plans> plans =
+      Current(given, config, device, keeping ? keeping->watch : nullptr);
 
   Memory prepared;
   if (keeping && plans->kept) {

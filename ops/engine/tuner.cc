@@ -182,9 +182,9 @@ std::mutex& Tuner::LockOf(const Device& device) {
 
 Tuner::Choice Tuner::Choose(const Problem& problem, const Planner& planner, Timing timing) {
   const DeviceDescription& device = planner.device().description();
-  const bool on_budget =
-      timing != Timing::kAtOnce && !device.is_gpu && Level(planner) > 0 &&
-      (timing == Timing::kOnBudget || cache_.HasRelative(device, planner.Context(problem), problem));
+  const bool on_budget = timing != Timing::kAtOnce && !device.is_gpu && Level(planner) > 0 &&
+                         (timing == Timing::kOnBudget ||
+                          cache_.HasRelative(device, planner.Context(problem), problem));
   const auto postpone = [&] { return on_budget && !budget_.has_some(); };
   const auto recall = [&] {
     std::optional<Choice> choice = Recall(problem, planner, postpone());

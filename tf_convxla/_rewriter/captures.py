@@ -44,7 +44,7 @@ def _variable_type(tensor: Any) -> Any:
     """Its dtype and shape, if it is the handle of one variable on the CPU."""
     if tensor.dtype != tf.resource or tensor.is_packed or tensor.device != _DEVICE:
         return None
-    found = getattr(tensor._handle_data, "shape_and_type", ())
+    found = getattr(tensor._handle_data, "shape_and_type", [])
     return found[0] if len(found) == 1 and found[0].dtype != tf.variant.as_datatype_enum else None
 
 
@@ -101,7 +101,9 @@ class _BundledCall:
             self._bundle = ops.convxla_bundle(self._held)
 
     def fits(self, captured: Sequence[Any]) -> bool:
-        return len(captured) == self._count and all(map(operator.is_, self._handles(captured), self._held))
+        return len(captured) == self._count and all(
+            map(operator.is_, self._handles(captured), self._held)
+        )
 
     def __call__(self, inputs: Sequence[Any], captured: Sequence[Any]) -> Any:
         others = (captured[at] for at in self._others)

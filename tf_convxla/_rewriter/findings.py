@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 
 import tensorflow as tf
 
@@ -68,12 +69,12 @@ def fused_steps(region: Region, head: Node) -> list[str]:
             stages[-1].append(word)
     number = len(region.heads) - region.heads.index(head)
     words = (stages[0] if number == 1 else []) + stages[number]
-    # A batch norm ends with its shift.
-    return [
-        w
-        for w, last in zip(words, ["", *words], strict=False)
-        if (last, w) != ("batch norm", "bias")
-    ]
+    # A batch norm has a shift, which Grappler may have moved behind the sum that follows.
+    for at in reversed([at for at, word in enumerate(words) if word == "batch norm"]):
+        shift = at + 1 + len(list(itertools.takewhile("add".__eq__, words[at + 1 :])))
+        if words[shift : shift + 1] == ["bias"]:
+            del words[shift]
+    return words
 
 
 def why_it_ends(regions: Regions, node: Node) -> str:

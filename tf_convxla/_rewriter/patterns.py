@@ -47,7 +47,7 @@ class Op:
             return None
         if any(node.get(name) != dtype.as_datatype_enum for name, dtype in self._types.items()):
             return None
-        captures = {}
+        captures: dict[str, Any] = {}
         for pattern, value in zip(self._inputs, node.inputs, strict=True):
             if (found := pattern(value)) is None:
                 return None

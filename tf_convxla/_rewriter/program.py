@@ -87,7 +87,8 @@ class Program:
     def write(self, result: int) -> tuple[str, list[Step]]:
         """The text, and the input steps in the order that it numbers them."""
         positions: dict[int, int] = {}
-        lines, inputs = [], []
+        lines: list[str] = []
+        inputs: list[Step] = []
         for position in self.needed(result):
             name, type, arguments, numbers = step = self.steps[position]
             if name == "input":

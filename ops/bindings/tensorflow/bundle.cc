@@ -7,8 +7,9 @@
 namespace convxla {
 
 const Bundle& Bundle::In(const tf::Tensor& tensor) {
-  const Bundle* const bundle =
-      tensor.NumElements() == 1 ? static_cast<const tf::Variant*>(tensor.data())->get<Bundle>() : nullptr;
+  const Bundle* const bundle = tensor.NumElements() == 1
+                                   ? static_cast<const tf::Variant*>(tensor.data())->get<Bundle>()
+                                   : nullptr;
   Require(bundle, "the variant is no bundle of variables");
   return *bundle;
 }
@@ -40,10 +41,12 @@ class UnbundleKernel : public tf::OpKernel {
 
   void Compute(tf::OpKernelContext* context) override {
     OP_REQUIRES_OK(context, AsStatus([&] {
-      const Bundle& bundle = Bundle::In(context->input(0));
-      Require(static_cast<int>(bundle.members.size()) == num_outputs(), "the bundle has another size");
-      for (int i = 0; i < num_outputs(); ++i) context->set_output(i, bundle.members[i].handle);
-    }));
+                     const Bundle& bundle = Bundle::In(context->input(0));
+                     Require(static_cast<int>(bundle.members.size()) == num_outputs(),
+                             "the bundle has another size");
+                     for (int i = 0; i < num_outputs(); ++i)
+                       context->set_output(i, bundle.members[i].handle);
+                   }));
   }
 };
 

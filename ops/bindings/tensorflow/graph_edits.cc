@@ -54,7 +54,8 @@ tf::NodeDef Outline(const tf::Node& node) {
   return outline;
 }
 
-tf::GraphDef Describe(const tf::Graph& graph, const tf::FunctionLibraryDefinition& small_functions, const std::string& default_device) {
+tf::GraphDef Describe(const tf::Graph& graph, const tf::FunctionLibraryDefinition& small_functions,
+                      const std::string& default_device) {
   std::vector<tf::Node*> order;
   tf::GetReversePostOrder(graph, &order, tf::NodeComparatorID(),
                           [](const tf::Edge& edge) { return !edge.src()->IsNextIteration(); });
@@ -64,7 +65,8 @@ tf::GraphDef Describe(const tf::Graph& graph, const tf::FunctionLibraryDefinitio
   *description.mutable_library() = small_functions.ToProto();
   for (const tf::Node* node : order) {
     // A node whose shapes cannot be inferred has none. If that is an error, its kernel will say so.
-    const tf::AttrValue* const callee = node->IsPartitionedCall() ? node->attrs().Find("f") : nullptr;
+    const tf::AttrValue* const callee =
+        node->IsPartitionedCall() ? node->attrs().Find("f") : nullptr;
     const bool is_small = callee && small_functions.Contains(callee->func().name());
     refiner.set_function_library_for_shape_inference(is_small ? &small_functions : nullptr);
     refiner.AddNode(node).IgnoreError();
@@ -95,6 +97,8 @@ void ApplyEdits(const tf::GraphDef& edits, tf::Graph& graph) {
     if (old) removed.push_back(old);
     if (edit.op().empty()) continue;
     tf::NodeDef complete = edit;
+    // With these two an error finds the user's line, in a function that was inlined too.
+    if (old) *complete.mutable_experimental_debug_info() = old->def().experimental_debug_info();
     const tf::OpDef* op = nullptr;
     Check(graph.op_registry()->LookUpOpDef(edit.op(), &op));
     tf::AddDefaultsToNodeDef(*op, &complete);

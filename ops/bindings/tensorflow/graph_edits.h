@@ -12,7 +12,9 @@ tensorflow::NodeDef Outline(const tensorflow::Node& node);
 // Outlines of all nodes, each after its inputs. They have their devices, or else `default_device`,
 // and their outputs' shapes in the attribute _convxla_shapes. Its library is `small_functions`, and
 // shapes are inferred through calls to those.
-tensorflow::GraphDef Describe(const tensorflow::Graph& graph, const tensorflow::FunctionLibraryDefinition& small_functions, const std::string& default_device);
+tensorflow::GraphDef Describe(const tensorflow::Graph& graph,
+                              const tensorflow::FunctionLibraryDefinition& small_functions,
+                              const std::string& default_device);
 
 // Each of the edits' nodes is added, in place of any that has its name. With no op it only removes
 // that one, and with the op "=" it only gives it other inputs. Throws, with the graph as it was, if

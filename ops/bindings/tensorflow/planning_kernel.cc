@@ -46,7 +46,8 @@ PlanningKernel::PlanningKernel(tf::OpKernelConstruction* context) : OpKernel(con
   tf::TryGetNodeAttr(def(), kKnownSourcesAttribute, &known_sources_);
   known_sources_.resize(num_inputs());
   bool in_model = false;
-  if (tf::TryGetNodeAttr(def(), kInModelAttribute, &in_model) && in_model) timing_ = Timing::kOnBudget;
+  if (tf::TryGetNodeAttr(def(), kInModelAttribute, &in_model) && in_model)
+    timing_ = Timing::kOnBudget;
 }
 
 void PlanningKernel::Compute(tf::OpKernelContext* context) {

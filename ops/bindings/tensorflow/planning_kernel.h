@@ -28,8 +28,7 @@ class PlanningKernel : public tf::OpKernel {
   };
 
   // These two throw Error. Plan() is called for new shapes.
-  virtual std::shared_ptr<Planned> Plan(tf::OpKernelContext* context,
-                                        Timing timing) = 0;
+  virtual std::shared_ptr<Planned> Plan(tf::OpKernelContext* context, Timing timing) = 0;
   virtual void Run(tf::OpKernelContext* context, const Planned& planned, void* result) = 0;
 
   // An input's shape; or its values, if it is one of sizes_inputs_.

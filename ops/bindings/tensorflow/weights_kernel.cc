@@ -88,8 +88,8 @@ class WeightsKernel : public tf::OpKernel {
     for (int i = 0; i < value.kernel->num_inputs(); ++i) {
       int index = -1;
       const tf::DataType type = bundled ? tf::DT_VARIANT : value.kernel->input_type(i);
-      Require(absl::SimpleAtoi(node.input(i), &index) && TypeOf(index) == type,
-          node.name(), " cannot take ", node.input(i));
+      Require(absl::SimpleAtoi(node.input(i), &index) && TypeOf(index) == type, node.name(),
+              " cannot take ", node.input(i));
       value.arguments.push_back(index);
       values_[index].is_argument = true;
     }
@@ -165,7 +165,8 @@ class WeightsKernel : public tf::OpKernel {
     }
     tf::core::RefCountPtr<tf::Var> found;
     if (!variable && handle->NumElements() == 1 &&
-        tf::LookupResource(context, *static_cast<const tf::ResourceHandle*>(handle->data()), &found).ok()) {
+        tf::LookupResource(context, *static_cast<const tf::ResourceHandle*>(handle->data()), &found)
+            .ok()) {
       variable = found.get();
     }
     if (variable) {
@@ -186,7 +187,8 @@ class WeightsKernel : public tf::OpKernel {
   }
 
   // As the arguments are second references, the kernel cannot write to their buffers.
-  tf::Tensor Run(tf::OpKernelContext* context, const Value& value, std::vector<tf::Tensor> arguments) const {
+  tf::Tensor Run(tf::OpKernelContext* context, const Value& value,
+                 std::vector<tf::Tensor> arguments) const {
     std::vector<tf::TensorValue> inputs;
     for (tf::Tensor& argument : arguments) inputs.emplace_back(&argument);
     const tf::AllocatorAttributes attributes;

@@ -50,8 +50,8 @@ void ExecuteRegion(const Call& call, std::string_view text, Device& device) {
   thread_local RecentMap<std::tuple<std::string, std::vector<Shape>>, Region> regions(256);
   const Region* region = regions.Find(std::tie(text, shapes));
   if (!region)
-    region = &regions.Insert({std::string(text), shapes}, ParseProgram(text), shapes,
-                             Timing::kAtOnce);
+    region =
+        &regions.Insert({std::string(text), shapes}, ParseProgram(text), shapes, Timing::kAtOnce);
   const ShapedProgram& program = region->program();
   std::vector<const void*> inputs(buffers.size());
   for (int step = 0; step <= program.result(); ++step) {

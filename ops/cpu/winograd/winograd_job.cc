@@ -91,17 +91,21 @@ double WinogradJob::Cost(bool prepared) const {
       kOutputTransform * out + kPerTile;
   // Inputs that do not stay in a core's cache are fetched again for each panel.
   const double input_bytes = few_tiles_ ? count * input_tile_step_ * kFloat : 0;
-  const double farness = std::clamp(std::log2(1 + input_bytes / CacheBytes()) - balance.free_doublings, 0., 4.);
-  const double refetches = balance.memory * kSharedInputs * farness * in * (1 + panels_.count() / 2.);
+  const double farness =
+      std::clamp(std::log2(1 + input_bytes / CacheBytes()) - balance.free_doublings, 0., 4.);
+  const double refetches =
+      balance.memory * kSharedInputs * farness * in * (1 + panels_.count() / 2.);
   // With under four rows, a tile waits for its own sums.
   const double products = std::max(count, 4.) * (depth + kStartOfSum * depth_blocks_.count()) *
                           CyclesPerStep(kernels_, panels_);
-  const double per_weight = !prepared ? kFilterTransform * tile_blocks_.count()
-                            : spills  ? balance.memory * kFilterFromOuterCache * (tile_blocks_.count() - 1)
-                                      : 0;
+  const double per_weight =
+      !prepared ? kFilterTransform * tile_blocks_.count()
+      : spills  ? balance.memory * kFilterFromOuterCache * (tile_blocks_.count() - 1)
+                : 0;
   const double cycles =
-      points *
-      (products + (count * (balance.transforms * transforms + refetches) + depth * out * per_weight) * per_vector);
+      points * (products +
+                (count * (balance.transforms * transforms + refetches) + depth * out * per_weight) *
+                    per_vector);
   const double fetched = !spills    ? 0
                          : prepared ? filter_bytes
                                     : filter_bytes * tiles_.taps() / points;

@@ -22,16 +22,20 @@ bool IsPointwise(const Problem& problem) {
   });
 }
 
-const Problem* ProblemOf(const Stage& stage) { return stage.head() ? stage.head()->problem() : nullptr; }
+const Problem* ProblemOf(const Stage& stage) {
+  return stage.head() ? stage.head()->problem() : nullptr;
+}
 
 }  // namespace
 
-std::unique_ptr<Bands> Bands::Plan(const ShapedProgram& program, const std::deque<Stage>& stages, int threads) {
+std::unique_ptr<Bands> Bands::Plan(const ShapedProgram& program, const std::deque<Stage>& stages,
+                                   int threads) {
   int64_t between = 0, filters = 0;
   for (const Stage& stage : stages) {
     const Problem* const problem = ProblemOf(stage);
     if (!stage.has_parts() || program.elements(stage.root()) == 0) return nullptr;
-    if (problem && (problem->is_empty() || (problem->rank != 2 && !IsPointwise(*problem)))) return nullptr;
+    if (problem && (problem->is_empty() || (problem->rank != 2 && !IsPointwise(*problem))))
+      return nullptr;
     if (&stage != &stages.back()) between = std::max(between, program.bytes(stage.root()));
     if (problem) filters += problem->filter().bytes();
   }
@@ -43,7 +47,9 @@ std::unique_ptr<Bands> Bands::Plan(const ShapedProgram& program, const std::dequ
   const int64_t rows = bands->PixelsOf(stages.back().root()) / bands->row_pixels_;
   const int64_t fewest = CeilDiv(between / bands->images_, room);
   for (int64_t count = fewest; count <= std::min(rows, 4 * fewest + 2 * threads); ++count) {
-    if (cpu::Imbalance(count * bands->images_, threads) > 1.05 || count * bands->images_ < 2 * threads) continue;
+    if (cpu::Imbalance(count * bands->images_, threads) > 1.05 ||
+        count * bands->images_ < 2 * threads)
+      continue;
     if (!bands->Cut(count)) return nullptr;
     if (bands->buffer_bytes_[0] + bands->buffer_bytes_[1] > room + room / 2) continue;
     if (!bands->Pays()) return nullptr;
@@ -53,7 +59,8 @@ std::unique_ptr<Bands> Bands::Plan(const ShapedProgram& program, const std::dequ
   return nullptr;
 }
 
-Bands::Bands(const ShapedProgram& program, const std::deque<Stage>& stages) : program_(program), stages_(stages) {
+Bands::Bands(const ShapedProgram& program, const std::deque<Stage>& stages)
+    : program_(program), stages_(stages) {
   for (const Stage& stage : stages) {
     const Problem* const problem = ProblemOf(stage);
     if (!problem || IsPointwise(*problem)) continue;
@@ -66,7 +73,9 @@ int64_t Bands::PixelsOf(int step) const {
   return program_.elements(step) / program_.shape(step).back() / images_;
 }
 
-int64_t Bands::PixelBytes(int step) const { return program_.shape(step).back() * SizeOf(program_[step].type); }
+int64_t Bands::PixelBytes(int step) const {
+  return program_.shape(step).back() * SizeOf(program_[step].type);
+}
 
 bool Bands::Cut(int64_t count) {
   const int64_t rows = PixelsOf(stages_.back().root()) / row_pixels_;
@@ -92,7 +101,8 @@ bool Bands::Cut(int64_t count) {
           Axis& down = problem.axes[1];
           const Axis& across = problem.axes[2];
           const int64_t top = pixels.begin / across.output() * down.stride - down.pad_low;
-          const int64_t bottom = top + (pixels.size / across.output() - 1) * down.stride + down.window();
+          const int64_t bottom =
+              top + (pixels.size / across.output() - 1) * down.stride + down.window();
           down.pad_low = std::max<int64_t>(-top, 0);
           down.pad_high = std::max<int64_t>(bottom - down.input, 0);
           down.input = bottom - top - down.pad_low - down.pad_high;
@@ -123,7 +133,9 @@ void Bands::MakeHeads() {
       if (!stages_[i].head()) break;
       const auto fits = [&](const auto& head) { return *head->problem() == band[i].problem; };
       const auto made = std::find_if(heads_.begin() + first, heads_.end(), fits);
-      band[i].head = made != heads_.end() ? made->get() : heads_.emplace_back(stages_[i].head()->ForPart(band[i].problem)).get();
+      band[i].head = made != heads_.end()
+                         ? made->get()
+                         : heads_.emplace_back(stages_[i].head()->ForPart(band[i].problem)).get();
     }
   }
 }
@@ -145,15 +157,19 @@ void Bands::Run(const RegionCall& call, const void* source, void* result) const 
   std::exception_ptr failure;
   const auto run = [&](int64_t image, const Band& band, int worker) {
     const auto place = [&](const void* tensor, int step, int64_t pixel) {
-      return cpu::At(const_cast<void*>(tensor), (image * PixelsOf(step) + pixel) * PixelBytes(step));
+      return cpu::At(const_cast<void*>(tensor),
+                     (image * PixelsOf(step) + pixel) * PixelBytes(step));
     };
-    const void* from = source ? place(source, stages_[0].source(), band[0].source_pixels.begin) : nullptr;
+    const void* from =
+        source ? place(source, stages_[0].source(), band[0].source_pixels.begin) : nullptr;
     for (size_t i = 0; i < stages_.size(); ++i) {
       const int root = stages_[i].root();
       const cpu::Range pixels = band[i].pixels;
-      void* const to = i + 1 == stages_.size() ? place(result, root, pixels.begin)
-                                               : cpu::At(buffers.get(), worker * bytes + i % 2 * buffer_bytes_[0]);
-      stages_[i].RunPart(own, band[i].head, from, to, {image * PixelsOf(root) + pixels.begin, pixels.size});
+      void* const to = i + 1 == stages_.size()
+                           ? place(result, root, pixels.begin)
+                           : cpu::At(buffers.get(), worker * bytes + i % 2 * buffer_bytes_[0]);
+      stages_[i].RunPart(own, band[i].head, from, to,
+                         {image * PixelsOf(root) + pixels.begin, pixels.size});
       from = to;
     }
   };

@@ -10,11 +10,13 @@
 namespace convxla {
 
 // Runs a chain of stages on one band of rows after another, so that what passes between them never
-// leaves a core's cache. A band is one thread's task. Rows that two bands need are computed by both.
+// leaves a core's cache. A band is one thread's task. Rows that two bands need are computed by
+// both.
 class Bands {
  public:
   // Null unless that is expected to be faster than running the stages one by one.
-  static std::unique_ptr<Bands> Plan(const ShapedProgram& program, const std::deque<Stage>& stages, int threads);
+  static std::unique_ptr<Bands> Plan(const ShapedProgram& program, const std::deque<Stage>& stages,
+                                     int threads);
 
   // Whether it may serve for the call.
   bool Suit(const RegionCall& call) const;

@@ -14,8 +14,7 @@ constexpr int64_t kUntimedRows = 16;
 
 class Convolution : public Head {
  public:
-  Convolution(const ShapedProgram& program, int head, const EpilogueMatch& match,
-              Timing timing)
+  Convolution(const ShapedProgram& program, int head, const EpilogueMatch& match, Timing timing)
       : Head(match.last),
         program_(program),
         head_(head),
@@ -132,8 +131,7 @@ class Mean : public Head {
 
 }  // namespace
 
-std::unique_ptr<Head> MakeHead(const ShapedProgram& program, int head, int root,
-                               Timing timing) {
+std::unique_ptr<Head> MakeHead(const ShapedProgram& program, int head, int root, Timing timing) {
   const Step& step = program[head];
   if (step.kind == StepKind::kTransposed)
     return std::make_unique<Convolution>(program, head,
@@ -141,7 +139,8 @@ std::unique_ptr<Head> MakeHead(const ShapedProgram& program, int head, int root,
   if (step.kind == StepKind::kConvolution || step.kind == StepKind::kDense) {
     const EpilogueMatch match = MatchEpilogue(program, head, root);
     match.problem.Validate();
-    if (step.kind == StepKind::kDense && match.problem.output_pixels() <= kUntimedRows) timing = Timing::kNever;
+    if (step.kind == StepKind::kDense && match.problem.output_pixels() <= kUntimedRows)
+      timing = Timing::kNever;
     return std::make_unique<Convolution>(program, head, match, timing);
   }
   Require(step.type == DType::kF32 && step.geometry.rank() <= 2,

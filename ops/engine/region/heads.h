@@ -30,8 +30,7 @@ class Head {
 };
 
 // It may take in steps up to `root`, and refers to `program`.
-std::unique_ptr<Head> MakeHead(const ShapedProgram& program, int head, int root,
-                               Timing timing);
+std::unique_ptr<Head> MakeHead(const ShapedProgram& program, int head, int root, Timing timing);
 
 }  // namespace convxla
 

@@ -40,7 +40,8 @@ void Region::Run(const RegionCall& call, void* result) const {
   const std::deque<Stage>& stages = stages_->list;
   const int first = stages.front().source();
   const void* source = first < 0 ? nullptr : call.inputs[program_[first].numbers[0]];
-  if (stages_->bands && stages_->bands->Suit(call)) return stages_->bands->Run(call, source, result);
+  if (stages_->bands && stages_->bands->Suit(call))
+    return stages_->bands->Run(call, source, result);
   Memory held;
   for (const Stage& stage : stages) {
     const bool last = &stage == &stages.back();

@@ -22,7 +22,9 @@ def _inline(graph: Graph, call: Node, function: Any) -> None:
     nodes: dict[str, Node] = {}
 
     def add(name: str, op: str, inputs: list[Value], **attributes: Any) -> Node:
-        node = graph.add(call, graph.new_name(f"{call.name}/{name}"), op, inputs, [call], **attributes)
+        node = graph.add(
+            call, graph.new_name(f"{call.name}/{name}"), op, inputs, [call], **attributes
+        )
         node.is_spare = True
         return node
 

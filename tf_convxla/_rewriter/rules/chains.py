@@ -45,7 +45,9 @@ def _feeds(regions: Regions, region: Region) -> Region | None:
         return None
     heads = [user, *region.heads]
     filters = [_filter_of(regions, head) for head in heads]
-    if not all(filter and _is_light(head, filter) for head, filter in zip(heads, filters, strict=True)):
+    if not all(
+        filter and _is_light(head, filter) for head, filter in zip(heads, filters, strict=True)
+    ):
         return None
     # A chain ends where its tensors get narrow.
     if region.heads and root.shape[-1] < (filters[1] or ())[-2]:

@@ -183,7 +183,9 @@ def fold_reshapes_into_dense(graph: Graph, weights: Collection[Node]) -> None:
         x, (rows, columns) = before.inputs[0], node.inputs[1].shape or ()
         if _channels(x) != rows or len(x.shape or ()) < 2 or not _has_shape(after, x, columns):
             continue
-        dense = graph.add(after, node.name, "ConvxlaRegion", [x, *node.inputs[1:]], [before, node, after])
+        dense = graph.add(
+            after, node.name, "ConvxlaRegion", [x, *node.inputs[1:]], [before, node, after]
+        )
         dense.formula = formula
         graph.replace(after, dense)
 

@@ -186,7 +186,9 @@ class Regions:
 
     def _pays(self, region: Region) -> bool:
         nodes = region.nodes
-        if len(region.heads) > 1 or any(n.formula or any(v.node in self._views for v in n.inputs) for n in nodes):
+        if len(region.heads) > 1 or any(
+            n.formula or any(v.node in self._views for v in n.inputs) for n in nodes
+        ):
             return True
         count = sum(self.formulas[node].step.name != "operand" for node in nodes)
         if region.heads:

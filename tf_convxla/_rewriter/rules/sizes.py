@@ -26,7 +26,9 @@ def _index(node: Node, begin: Any, end: Any, strides: Any) -> tuple[Any, ...]:
         )
         if whole:
             return begin[axis]
-        return slice(None if from_start else begin[axis], None if to_end else end[axis], strides[axis])
+        return slice(
+            None if from_start else begin[axis], None if to_end else end[axis], strides[axis]
+        )
 
     return tuple(map(along, range(len(begin))))
 
@@ -55,7 +57,9 @@ class Trial:
         if value.shape is None:
             raise ValueError("an unknown rank")
         known = np.array(value.shape, np.int64)
-        return self._shapes.setdefault(value, np.where(known < 0, self._made_up(known.shape), known))
+        return self._shapes.setdefault(
+            value, np.where(known < 0, self._made_up(known.shape), known)
+        )
 
     def of(self, value: Value, depth: int = _DEPTH) -> np.ndarray:
         if value not in self._values:

@@ -1,0 +1,62 @@
+"""What the tests of enable() share."""
+
+import re
+import tempfile
+from pathlib import Path
+
+import tensorflow as tf
+from calls import constants
+from reference import Case, assert_close
+from tensorflow.tsl.profiler.protobuf import xplane_pb2
+
+import tf_convxla
+from tf_convxla import autotune
+
+X, W, Y = constants(Case.square(2, 6, 4, 6).tensors())
+BIAS = tf.linspace(-1.0, 1.0, 6)
+COMPILED = ["graph", "xla"]
+
+
+def conv(x, w=W):
+    return tf.nn.conv2d(x, w, 1, "SAME")
+
+
+def on_and_off(function, *arguments):
+    """Checks that the values agree, and gives the problems that ran on the engine."""
+    tf_convxla.disable()
+    autotune.clear()
+    expected = function(*arguments)
+    assert autotune.stats().runs == 0
+    tf_convxla.enable()
+    for a, b in zip(tf.nest.flatten(function(*arguments)), tf.nest.flatten(expected), strict=True):
+        assert a.dtype == b.dtype
+        assert_close(a, b, "i32" if a.dtype.is_integer else "f32")
+    return [record.problem for record in autotune.results()]
+
+
+def normal(*shape, seed=0):
+    return tf.random.stateless_normal(shape, (seed, len(shape)))
+
+
+def kernels_run(function, *arguments):
+    """The name and op of each node that a call runs, as TensorFlow's profiler has them."""
+    function(*arguments)
+    with tempfile.TemporaryDirectory() as folder:
+        options = tf.profiler.experimental.ProfilerOptions(host_tracer_level=3)
+        with tf.profiler.experimental.Profile(folder, options):
+            function(*arguments)
+        (file,) = Path(folder).rglob("*.xplane.pb")
+        space = xplane_pb2.XSpace.FromString(file.read_bytes())
+    names = (
+        plane.event_metadata[event.metadata_id].name
+        for plane in space.planes
+        for line in plane.lines
+        for event in line.events
+    )
+    return [found.groups() for name in names if (found := re.fullmatch(r"([^: ]+):(\w+)", name))]
+
+
+def ops_run(function, *arguments):
+    """Those that compute something."""
+    idle = ("Const", "NoOp", "Identity", "_Arg", "_Retval")
+    return sorted(op for _, op in kernels_run(function, *arguments) if op not in idle)
