@@ -33,6 +33,7 @@ format: $(VENV)/.tests
 sanitize: $(VENV)/.base
 	$(BAZEL) run --config=sanitize --symlink_prefix=/ $(TF_CONVXLA_BAZEL_OPTIONS) //tests:engine_test
 	$(BAZEL) run --config=sanitize --symlink_prefix=/ $(TF_CONVXLA_BAZEL_OPTIONS) //tests:region_test
+	$(BAZEL) run --config=sanitize --symlink_prefix=/ $(TF_CONVXLA_BAZEL_OPTIONS) //tests:sweeps_test
 	$(BAZEL) run --config=threads --symlink_prefix=/ $(TF_CONVXLA_BAZEL_OPTIONS) //tests:threads_test
 
 test-install: $(VENV)/.tests
@@ -48,7 +49,7 @@ bench: build $(VENV)/.peers
 	$(BAZEL) build $(TF_CONVXLA_BAZEL_OPTIONS) //benchmarks:balance
 	$(BIN)/python -m benchmarks.cores bazel-bin/benchmarks/balance
 	$(BIN)/python -m benchmarks.models --chart docs/models.png
-	$(BIN)/python -m benchmarks.models ResNet50 --training --batches 4
+	$(BIN)/python -m benchmarks.models --training --chart docs/training.png
 	$(BIN)/python -m benchmarks.serving
 	$(BIN)/python -m benchmarks.picker
 	$(BIN)/python -m benchmarks.features

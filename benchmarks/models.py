@@ -1,4 +1,4 @@
-"""Whole models with enable() against stock graph mode, OpenVINO and LiteRT.
+"""Whole models with enable() against stock graph mode, and OpenVINO and LiteRT or XLA and PyTorch.
 
 Writes a Markdown table, and with --chart a picture.
 """
@@ -17,6 +17,7 @@ from benchmarks.workers import OURS, race, workers
 
 _STOCK = ("TensorFlow", "TensorFlow oneDNN")
 _CONVERTERS = ("OpenVINO", "LiteRT")
+_TRAINERS = ("XLA", "PyTorch")
 _NETWORKS = (
     *("ResNet50", "MobileNetV2", "EfficientNetB0", "DenseNet121", "ConvNeXtTiny", "VGG16"),
     *("UNet", "YOLO", "Generator", "GatedAudio"),
@@ -45,20 +46,20 @@ def _measure(name: str, batch: int, training: bool, peers: list[str]) -> Row:
     with contextlib.ExitStack() as stack:
         team = workers(stack, OURS, *peers)
         request = ("model", name, training, batch)
-        tolerance = 1e-2 if training else 1e-4
+        tolerance = 5e-2 if training else 1e-4
         outcomes = race(team, request, rounds=7, seconds=0.2, cap=180, tolerance=tolerance)
         _, stock = min((t, p) for p in _STOCK if isinstance(t := outcomes.get(p), float))
         measures = ("first_call", "peak_memory")
         return Row(outcomes, *(team[OURS].ask(m) / team[stock].ask(m) for m in measures))
 
 
-def _chart(rows: dict[tuple[str, int], Row], path: str) -> None:
+def _chart(rows: dict[tuple[str, int], Row], others: Collection[str], path: str) -> None:
     import matplotlib.figure
 
     names, batches = (list(dict.fromkeys(column)) for column in zip(*rows, strict=True))
     figure = matplotlib.figure.Figure((9, 1.2 + 0.42 * len(names)), layout="constrained")
     panels = figure.subplots(1, len(batches), sharex=True, sharey=True, squeeze=False)[0]
-    groups = {"stock TensorFlow": _STOCK, **{peer: (peer,) for peer in _CONVERTERS}}
+    groups = {"stock TensorFlow": _STOCK, **{peer: (peer,) for peer in others}}
     for axes, batch in zip(panels, batches, strict=True):
         for number, (label, peers) in enumerate(groups.items()):
             places = [row + 0.27 * (number - 1) for row in range(len(names))]
@@ -83,13 +84,15 @@ def main() -> None:
         default=_NETWORKS,
         help="names in keras.applications or benchmarks/networks.py",
     )
-    parser.add_argument("--batches", nargs="+", type=int, default=[1, 8])
-    parser.add_argument("--training", action="store_true", help="time a step of SGD")
-    everyone = [*_STOCK, *_CONVERTERS]
-    parser.add_argument("--peers", nargs="+", default=everyone, choices=everyone)
+    parser.add_argument("--batches", nargs="+", type=int, help="by default 8, and 1 in inference")
+    parser.add_argument(
+        "--training", action="store_true", help="time a step of fit(), with momentum"
+    )
+    parser.add_argument("--peers", nargs="+", choices=[*_STOCK, *_CONVERTERS, *_TRAINERS])
     parser.add_argument("--chart", metavar="PNG")
     given = parser.parse_args()
-    peers = [peer for peer in given.peers if peer in _STOCK or not given.training]
+    peers = given.peers or [*_STOCK, *(_TRAINERS if given.training else _CONVERTERS)]
+    batches = given.batches or ([8] if given.training else [1, 8])
     if not set(peers) & set(_STOCK):
         parser.error("the first call and memory are compared with stock, so --peers needs one")
 
@@ -97,7 +100,7 @@ def main() -> None:
     print("Times in ms, and our speed over each. The last two columns are ours over stock's.\n")
     print("|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
     rows = {}
-    for batch, name in itertools.product(given.batches, given.models):
+    for batch, name in itertools.product(batches, given.models):
         row = rows[name, batch] = _measure(name, batch, given.training, peers)
         cells = " | ".join(map(row.cell, (OURS, *peers)))
         print(
@@ -109,7 +112,7 @@ def main() -> None:
         mean = statistics.geometric_mean(speeds)
         print(f"Over {title}: geometric mean {mean:.2f}, worst {min(speeds):.2f}")
     if given.chart:
-        _chart(rows, given.chart)
+        _chart(rows, [peer for peer in peers if peer not in _STOCK], given.chart)
 
 
 if __name__ == "__main__":

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import keras
 import numpy as np
 from keras import layers
+
+LEARNING_RATE, MOMENTUM = 1e-3, 0.9
 
 
 def _unit(x: Any, width: int, size: int, activation: str, stride: int = 1) -> Any:
@@ -103,8 +105,24 @@ def build(name: str) -> keras.Model:
             variable.assign(random.uniform(0.6, 1.4, variable.shape))
         elif variable.name in ("beta", "bias", "moving_mean"):
             variable.assign(random.normal(0, 0.1, variable.shape))
+    # The same work, but every library then keeps the same values.
+    for layer in model.layers:
+        if isinstance(layer, layers.Dropout):
+            layer.rate = 1e-7
     return model
 
 
 def inputs_for(model: keras.Model, batch: int) -> np.ndarray:
     return np.random.default_rng(0).standard_normal((batch, *model.input_shape[1:]), np.float32)
+
+
+def targets_for(model: keras.Model, batch: int) -> np.ndarray:
+    return np.random.default_rng(1).standard_normal((batch, *model.output_shape[1:]), np.float32)
+
+
+def sample_of(tensors: Iterable[np.ndarray]) -> np.ndarray:
+    """As many elements of each."""
+    random = np.random.default_rng(0)
+    return np.concatenate(
+        [tensor.flat[random.integers(tensor.size, size=16)] for tensor in tensors]
+    )

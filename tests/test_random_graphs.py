@@ -39,6 +39,13 @@ class RandomGraph:
         values = self.extend([x, self.convolve([x])], 16, depth=2)
         return values[-1], self.choose(values), self.convolve(values)
 
+    def trace_gradients(self, x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            results = self.trace(x)
+            loss = sum(tf.reduce_mean(tf.square(result)) for result in results)
+        return results, tape.gradient(loss, [x, *self.variables], unconnected_gradients="zero")
+
     def choose(self, options):
         return options[self.random.integers(len(options))]
 
@@ -91,7 +98,9 @@ class RandomGraph:
         x, shift, variance = self.pick(values), self.variables[1], tf.square(self.variables[8]) + 1
         if self.random.random() < 0.5:
             return tf.nn.batch_normalization(x, shift, variance, shift, variance, 1e-3)
-        mean, variance = tf.nn.moments(x, self.choose([[-1], [1, 2]]), keepdims=True)
+        mean, variance = tf.nn.moments(
+            x, self.choose([[-1], [1, 2], [0, 1, 2], [1, 3]]), keepdims=True
+        )
         return (x - mean) * tf.math.rsqrt(variance + 0.5)
 
     def shuffle(self, values):
@@ -135,13 +144,15 @@ class RandomGraph:
 
 @pytest.mark.filterwarnings("error:tf_convxla")
 @pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_GRAPHS", "48"))))
-def test_random_graphs(seed):
-    has_nan, is_compiled, is_known = seed % 4 == 0, seed % 8 == 7, seed % 3 > 0
+@pytest.mark.parametrize("trains", [False, True])
+def test_random_graphs(seed, trains):
+    has_nan, is_compiled, is_known = seed % 4 == 0, seed % 8 == 7 and not trains, seed % 3 > 0
     x = np.random.default_rng(seed).normal(size=SHAPE).astype("f")
     x[0, 0, 0, 0] = np.nan if has_nan else 0
     graph = RandomGraph(seed, has_nan)
     spec = tf.TensorSpec(SHAPE if is_known else [None, 6, 5, 16])
-    function = tf.function(graph.trace, [spec], autograph=False, jit_compile=is_compiled or None)
+    trace = graph.trace_gradients if trains else graph.trace
+    function = tf.function(trace, [spec], autograph=False, jit_compile=is_compiled or None)
     expected = graph.run(function, x)
     tf_convxla.enable()
     actual = graph.run(function, x)

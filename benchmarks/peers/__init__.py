@@ -2,7 +2,7 @@
 
 `layer(case, x, w, y)` takes NumPy arrays in NHWC and HWIO. It returns a call to time and a function
 that brings the call's result to that layout. `model(name, training, batch)` returns the same for
-a network.
+a network. After a first step of training, the result is a sample of the weights' updates.
 """
 
 from collections.abc import Callable

@@ -30,3 +30,31 @@ def layer(case: Case, x: Any, w: Any, y: Any) -> Prepared:
     )
     order = (2, 3, 1, 0) if case.kind == "backward_filter" else (0, 2, 3, 1)
     return convolution(case, *tensors), lambda result: result.permute(order).numpy()
+
+
+def model(name: str, training: bool, batch: int) -> Prepared:
+    from benchmarks import networks
+    from benchmarks.peers.pytorch_network import Network
+
+    if not training:
+        raise NotImplementedError("PyTorch is a peer in training")
+    torch.set_flush_denormal(True)  # As TensorFlow does.
+    source = networks.build(name)
+    net = Network(source)
+    images = torch.from_numpy(networks.inputs_for(source, batch))
+    targets = torch.from_numpy(networks.targets_for(source, batch))
+    weights = [net.weights[id(variable)] for variable in source.trainable_weights]
+    optimizer = torch.optim.SGD(
+        [w.tensor for w in weights], networks.LEARNING_RATE, networks.MOMENTUM, fused=True
+    )
+
+    def step() -> None:
+        optimizer.zero_grad()
+        torch.nn.functional.mse_loss(net(images), targets).backward()
+        optimizer.step()
+
+    def updates(_: None) -> Any:
+        momenta = (w.as_in_keras(optimizer.state[w.tensor]["momentum_buffer"]) for w in weights)
+        return -networks.LEARNING_RATE * networks.sample_of(momenta)
+
+    return step, updates

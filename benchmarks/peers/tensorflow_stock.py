@@ -77,24 +77,16 @@ def frozen(name: str, batch: int) -> tuple[Any, np.ndarray]:
     return convert_variables_to_constants_v2(concrete), images.numpy()
 
 
-def model(name: str, training: bool, batch: int) -> Prepared:
+def model(name: str, training: bool, batch: int, jit_compile: bool = False) -> Prepared:
     net, images = network(name, batch)
     if not training:
-        return functools.partial(tf.function(net), images), np.asarray
-    # With a rate of 0 every step does the same work, and gives the same result.
-    optimizer = keras.optimizers.SGD(0.0)
-
-    @tf.function
-    def step(images: tf.Tensor) -> tf.Tensor:
-        with tf.GradientTape() as tape:
-            logits = net(images, training=True)
-            loss = tf.reduce_mean(
-                tf.nn.sparse_softmax_cross_entropy_with_logits(tf.range(batch), logits)
-            )
-        optimizer.apply(tape.gradient(loss, net.trainable_variables), net.trainable_variables)
-        return logits
-
-    return functools.partial(step, images), np.asarray
+        return functools.partial(tf.function(net, jit_compile=jit_compile), images), np.asarray
+    optimizer = keras.optimizers.SGD(networks.LEARNING_RATE, networks.MOMENTUM)
+    net.compile(optimizer, "mse", jit_compile=jit_compile)
+    step = functools.partial(
+        net.train_on_batch, images, tf.constant(networks.targets_for(net, batch))
+    )
+    return step, lambda _: networks.sample_of(m.numpy() for m in optimizer.momentums)
 
 
 def server() -> Callable[[], None]:

@@ -56,17 +56,27 @@ inline Program ProgramOfRewrittenConv(tf::OpKernelConstruction* context) {
   return program;
 }
 
+inline void RequireInputTypes(tf::OpKernelConstruction* context, const Program& program,
+                              bool has_variables = false) {
+  for (const Step& step : program) {
+    if (step.kind != StepKind::kInput) continue;
+    const int64_t i = step.numbers[0];
+    const auto type = [&] {
+      return context->input_type(i) == tf::DT_RESOURCE && has_variables
+                 ? DType::kF32
+                 : ToDType(context->input_type(i));
+    };
+    Require(i >= 0 && i < context->num_inputs() && type() == step.type, "the program's input ", i,
+            " is missing or has another type");
+  }
+}
+
 // Its inputs and result have the types of the node's.
 inline Program ProgramOf(tf::OpKernelConstruction* context) {
   const Program program = ParseProgram(context->def().op() == "ConvxlaRegion"
                                            ? Attribute<std::string>(context, "program")
                                            : ToString(ProgramOfRewrittenConv(context)));
-  for (const Step& step : program) {
-    if (step.kind != StepKind::kInput) continue;
-    const int64_t i = step.numbers[0];
-    Require(i >= 0 && i < context->num_inputs() && ToDType(context->input_type(i)) == step.type,
-            "the program's input ", i, " is missing or has another type");
-  }
+  RequireInputTypes(context, program);
   Require(program.back().type == ToDType(context->output_type(0)),
           "the program's result has another type than the op's");
   return program;

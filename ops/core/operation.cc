@@ -62,6 +62,10 @@ double Evaluate(Operation operation, double a, double b, double c) {
       return (a - b) * (a - b);
     case Operation::kLeakyRelu:
       return a < 0 ? a * b : a;
+    case Operation::kReluGrad:
+      return a * (b > 0);
+    case Operation::kRelu6Grad:
+      return a * (b > 0 && b < 6);
     case Operation::kLess:
       return a < b;
     case Operation::kLessEqual:

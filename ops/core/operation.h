@@ -36,6 +36,8 @@ namespace convxla {
   X(kMin, "min", 2)                              \
   X(kSquaredDifference, "squared_difference", 2) \
   X(kLeakyRelu, "leaky_relu", 2) /* x, slope */  \
+  X(kReluGrad, "relu_grad", 2)   /* dy, y */     \
+  X(kRelu6Grad, "relu6_grad", 2)                 \
   X(kLess, "less", 2)                            \
   X(kLessEqual, "less_equal", 2)                 \
   X(kEqual, "equal", 2)                          \

@@ -52,6 +52,64 @@ Shape WindowOf(const Step& pool, const Shape& image) {
   return filter;
 }
 
+bool HasNegative(const Shape& sizes) {
+  return std::any_of(sizes.begin(), sizes.end(), [](int64_t size) { return size < 0; });
+}
+
+Shape Reduced(const Shape& shape, const Shape& axes, bool keeps_axes) {
+  const int64_t rank = shape.size();
+  std::vector<bool> reduced(rank);
+  for (const int64_t axis : axes) {
+    Require(axis >= -rank && axis < rank && !reduced[(axis + rank) % rank], "cannot reduce shape ",
+            shape, " over axes ", axes);
+    reduced[(axis + rank) % rank] = true;
+  }
+  Shape result;
+  for (int64_t i = 0; i < rank; ++i) {
+    if (keeps_axes || !reduced[i]) result.push_back(reduced[i] ? 1 : shape[i]);
+  }
+  return result;
+}
+
+Shape Reshaped(const Shape& shape, const Shape& sizes) {
+  Shape result = sizes;
+  if (const auto open = std::find(result.begin(), result.end(), -1); open != result.end()) {
+    // Where the other sizes make it empty, TensorFlow goes by those that are not 0.
+    const bool is_empty = std::count(sizes.begin(), sizes.end(), 0) > 0;
+    const auto count = [&](Shape of) {
+      if (is_empty) std::replace(of.begin(), of.end(), 0, 1);
+      return Elements(of);
+    };
+    *open = 1;
+    if (!HasNegative(result)) *open = count(shape) / count(result);
+  }
+  Require(!HasNegative(result) && Elements(result) == Elements(shape), "cannot reshape shape ",
+          shape, " to ", sizes);
+  return result;
+}
+
+Shape Tiled(const Shape& shape, const Shape& multiples) {
+  Shape result = shape;
+  bool fits = multiples.size() == shape.size() && !HasNegative(multiples);
+  for (size_t i = 0; fits && i < shape.size(); ++i) {
+    fits = shape[i] == 1 || multiples[i] == 1;
+    result[i] *= fits ? multiples[i] : 1;
+  }
+  Require(fits, "cannot tile shape ", shape, " by ", multiples);
+  return result;
+}
+
+Shape Cropped(const Shape& shape, const Shape& begin, const Shape& sizes) {
+  Shape result = sizes;
+  bool fits = begin.size() == shape.size() && sizes.size() == shape.size() && !HasNegative(begin);
+  for (size_t i = 0; fits && i < shape.size(); ++i) {
+    if (result[i] == -1) result[i] = shape[i] - begin[i];
+    fits = result[i] >= 0 && result[i] <= shape[i] - begin[i];
+  }
+  Require(fits, "shape ", shape, " has no slice of ", sizes, " at ", begin);
+  return result;
+}
+
 }  // namespace
 
 ShapedProgram::ShapedProgram(Program program, const std::vector<Shape>& inputs)
@@ -111,6 +169,22 @@ Shape ShapedProgram::Infer(int index, const std::vector<Shape>& inputs) const {
     case StepKind::kMaxPool:
     case StepKind::kAveragePool:
       return OutputShape(step.geometry, shape, WindowOf(step, shape));
+    case StepKind::kDenseInputGradient:
+    case StepKind::kDenseMatrixGradient: {
+      const int shared = step.kind == StepKind::kDenseInputGradient;
+      Require(rank == 2 && argument(1).size() == 2 && shape[shared] == argument(1)[shared],
+              "Matrix size-incompatible: ", shape, " and ", argument(1));
+      return {shape[1 - shared], argument(1)[1 - shared]};
+    }
+    case StepKind::kMaxPoolGradient:
+    case StepKind::kAveragePoolGradient: {
+      const Shape& x = argument(1);
+      Require(!HasNegative(x), "there is no image of shape ", x);
+      const Shape pooled = OutputShape(step.geometry, x, WindowOf(step, x));
+      RequireShape("the pooling's gradient", shape, pooled);
+      if (step.arguments.size() > 2) RequireShape("the pooling's output", argument(2), pooled);
+      return x;
+    }
     case StepKind::kMean: {
       Require(numbers[0] >= 0 && numbers[0] <= numbers[1] && numbers[1] < rank, "shape ", shape,
               " has no axes ", numbers[0], " to ", numbers[1]);
@@ -119,14 +193,34 @@ Shape ShapedProgram::Infer(int index, const std::vector<Shape>& inputs) const {
       if (!numbers[2]) shape.erase(first, end);
       break;
     }
+    case StepKind::kSizes:
+      return numbers;
+    case StepKind::kSum:
+    case StepKind::kAverage:
+      return Reduced(shape, argument(1), numbers[0]);
+    case StepKind::kReshape:
+      return Reshaped(shape, argument(1));
+    case StepKind::kBroadcast:
+      Require(!HasNegative(argument(1)) && Broadcast(shape, argument(1)) == argument(1),
+              "cannot broadcast shape ", shape, " to ", argument(1));
+      return argument(1);
+    case StepKind::kTile:
+      return Tiled(shape, argument(1));
+    case StepKind::kCrop:
+      return Cropped(shape, argument(1), argument(2));
   }
   return shape;
 }
 
-std::vector<int> ShapedProgram::Uses(int root, int given) const {
-  std::vector<int> uses(root + 1);
-  uses[root] = 1;
-  for (int step = root; step >= 0; --step) {
+Shape ShapedProgram::Collapsed(int index) const {
+  const std::vector<int>& arguments = program_[index].arguments;
+  return Reduced(shapes_[arguments[0]], shapes_[arguments[1]], /*keeps_axes=*/true);
+}
+
+std::vector<int> ShapedProgram::Uses(const std::vector<int>& roots, int given) const {
+  std::vector<int> uses(program_.size());
+  for (const int root : roots) ++uses[root];
+  for (int step = result(); step >= 0; --step) {
     if (uses[step] == 0 || step == given || program_[step].is_head()) continue;
     for (const int argument : program_[step].arguments) ++uses[argument];
   }
@@ -143,9 +237,23 @@ Problem ShapedProgram::ProblemOf(int index) const {
   const Step& step = program_[index];
   const DType type = program_[step.arguments[0]].type;
   const Shape& x = shapes_[step.arguments[0]];
-  if (step.arguments.size() == 1)
-    return MakeProblem(Kind::kForward, type, step.geometry, x, WindowOf(step, x));
+  if (!step.numbers.empty()) {
+    const Shape& image = step.arguments.size() == 1 ? x : shapes_[index];
+    return MakeProblem(Kind::kForward, type, step.geometry, image, WindowOf(step, image));
+  }
+  const Geometry pointwise{{1}, {1}, {}, "VALID"};
   const Shape& filter = shapes_[step.arguments[1]];
+  const auto as_image = [](const Shape& matrix) { return Shape{1, matrix[0], matrix[1]}; };
+  if (step.kind == StepKind::kDenseInputGradient) {
+    const Shape dy = as_image(x);
+    return MakeProblem(Kind::kBackwardInput, type, pointwise, as_image(shapes_[index]),
+                       as_image(filter), &dy);
+  }
+  if (step.kind == StepKind::kDenseMatrixGradient) {
+    const Shape dy = as_image(shapes_[step.arguments[1]]);
+    return MakeProblem(Kind::kBackwardFilter, type, pointwise, as_image(x),
+                       as_image(shapes_[index]), &dy);
+  }
   if (step.kind == StepKind::kTransposed)
     return MakeProblem(Kind::kBackwardInput, type, step.geometry, shapes_[index], filter, &x);
   const Kind kind = type == DType::kI8 ? Kind::kFused : Kind::kForward;
@@ -154,8 +262,8 @@ Problem ShapedProgram::ProblemOf(int index) const {
   if (step.kind == StepKind::kConvolution)
     return MakeProblem(kind, type, step.geometry, x, filter, nullptr, epilogue);
   const int64_t rows = Elements({x.begin(), x.end() - 1});
-  return MakeProblem(kind, type, {{1}, {1}, {}, "VALID"}, {1, rows, x.back()},
-                     {1, filter[0], filter[1]}, nullptr, epilogue);
+  return MakeProblem(kind, type, pointwise, {1, rows, x.back()}, as_image(filter), nullptr,
+                     epilogue);
 }
 
 }  // namespace convxla

@@ -1,4 +1,4 @@
-// What the graph rewriter makes of a region of a graph: a short list of steps with one result.
+// What the graph rewriter makes of a region of a graph: a short list of steps.
 #ifndef OPS_CORE_PROGRAM_H_
 #define OPS_CORE_PROGRAM_H_
 
@@ -22,12 +22,24 @@ enum class StepKind {
   kSpread,  // x : how many dimensions of size 1 to append
   kConcat,  // pieces. Along the last dimension. It can be an argument of no view but a concat.
   // Heads. They take one argument from any step, and the others from inputs.
-  kConvolution,  // x, filter : geometry
-  kTransposed,   // x, filter, sizes : geometry
-  kDense,        // x, matrix
-  kMaxPool,      // x : geometry, window, whether the padding counts as zeros
-  kAveragePool,  // The same.
-  kMean,         // x : first axis, last axis, whether they stay with size 1
+  kConvolution,          // x, filter : geometry
+  kTransposed,           // x, filter, sizes : geometry
+  kDense,                // x, matrix
+  kMaxPool,              // x : geometry, window, whether the padding counts as zeros
+  kAveragePool,          // The same.
+  kDenseInputGradient,   // dy, matrix: dy times the transposed matrix
+  kDenseMatrixGradient,  // x, dy: x transposed times dy
+  kMaxPoolGradient,      // dy, x, y : as for the pooling. The first maximum takes it all.
+  kAveragePoolGradient,  // dy, the sizes of x : as for the pooling
+  kMean,                 // x : first axis, last axis, whether they stay with size 1
+  // For sweeps only. Each argument but x is `sizes`, or an int32 input that is given by its values.
+  kSizes,      // : the values
+  kSum,        // x, axes : whether they stay with size 1
+  kAverage,    // The same.
+  kReshape,    // x, sizes, of which one may be -1
+  kBroadcast,  // x, sizes
+  kTile,       // x, multiples. It repeats only dimensions of size 1.
+  kCrop,       // x, begin, sizes, with -1 for all that is left
 };
 
 struct Step {
@@ -41,10 +53,21 @@ struct Step {
 
   bool Is(Operation sought) const { return kind == StepKind::kOperation && operation == sought; }
   bool is_view() const { return kind >= StepKind::kInput && kind <= StepKind::kConcat; }
-  bool is_head() const { return kind >= StepKind::kConvolution; }
+  bool is_head() const { return kind >= StepKind::kConvolution && kind <= StepKind::kMean; }
+  bool is_for_sweeps() const { return kind >= StepKind::kSizes; }
+  // Whether that argument stands for numbers, which are then its shape.
+  bool TakesSizes(size_t argument) const {
+    if (kind == StepKind::kTransposed) return argument == 2;
+    return argument > 0 && (is_for_sweeps() || kind == StepKind::kAveragePoolGradient);
+  }
+  // Whether its second argument is weights.
+  bool has_filter() const {
+    return (kind >= StepKind::kConvolution && kind <= StepKind::kDense) ||
+           kind == StepKind::kDenseInputGradient;
+  }
 };
 
-// Steps refer to earlier ones by position, and the last is the result.
+// Steps refer to earlier ones by position, and a region's result is the last.
 using Program = std::vector<Step>;
 
 // The text has steps like "input f32 : 0; input f32 : 1; add f32 0 1;". It is never stored.
@@ -54,7 +77,7 @@ std::string ToString(const Program& program);
 // A program with the shape of each step.
 class ShapedProgram {
  public:
-  // A transposed convolution's sizes are given by their values. Throws if the shapes do not fit.
+  // Sizes are given by their values. Throws if the shapes do not fit.
   ShapedProgram(Program program, const std::vector<Shape>& inputs);
 
   const Step& operator[](int step) const { return program_[step]; }
@@ -63,12 +86,15 @@ class ShapedProgram {
   int64_t bytes(int step) const { return elements(step) * SizeOf(program_[step].type); }
   int result() const { return static_cast<int>(program_.size()) - 1; }
 
-  // How often each step is an argument on the way to `root`, which itself counts once. The way ends
-  // at heads, and at the step `given`.
-  std::vector<int> Uses(int root, int given = -1) const;
+  // How often each step is an argument on the way to the roots, which themselves count once. The
+  // way ends at heads, and at the step `given`.
+  std::vector<int> Uses(const std::vector<int>& roots, int given = -1) const;
+  // The shape of a sum or an average if its axes stay.
+  Shape Collapsed(int step) const;
   // A slice's axis, and where it begins along that.
   std::pair<int, int64_t> SliceStart(int step) const;
-  // What a head other than a mean computes. Pooling has the form of a depthwise convolution.
+  // What a head other than a mean computes. Pooling has the form of a depthwise convolution, and
+  // its gradient has the pooling's problem.
   Problem ProblemOf(int step) const;
 
  private:

@@ -11,17 +11,36 @@
 namespace convxla {
 namespace {
 
-constexpr int kAny = -1;
+constexpr int kAny = -1, kAnyOrNone = -2;
 // By StepKind.
 constexpr struct {
   std::string_view name;
   int arguments, numbers;
   bool has_geometry;
-} kKinds[] = {{"", kAny, 0},       {"row_mean", 1, 0},          {"constant", 0, 1},
-              {"input", 0, 1},     {"slice", 1, kAny},          {"spread", 1, 1},
-              {"concat", kAny, 0}, {"convolution", 2, 0, true}, {"transposed", 3, 0, true},
-              {"dense", 2, 0},     {"max_pool", 1, kAny, true}, {"average_pool", 1, kAny, true},
-              {"mean", 1, 3}};
+} kKinds[] = {{"", kAny, 0},
+              {"row_mean", 1, 0},
+              {"constant", 0, 1},
+              {"input", 0, 1},
+              {"slice", 1, kAny},
+              {"spread", 1, 1},
+              {"concat", kAny, 0},
+              {"convolution", 2, 0, true},
+              {"transposed", 3, 0, true},
+              {"dense", 2, 0},
+              {"max_pool", 1, kAny, true},
+              {"average_pool", 1, kAny, true},
+              {"dense_input_gradient", 2, 0},
+              {"dense_matrix_gradient", 2, 0},
+              {"max_pool_gradient", 3, kAny, true},
+              {"average_pool_gradient", 2, kAny, true},
+              {"mean", 1, 3},
+              {"sizes", 0, kAnyOrNone},
+              {"sum", 2, 1},
+              {"average", 2, 1},
+              {"reshape", 2, 0},
+              {"broadcast", 2, 0},
+              {"tile", 2, 0},
+              {"crop", 3, 0}};
 const std::string kPaddings[] = {"VALID", "SAME", "EXPLICIT"};
 
 template <class Table>
@@ -64,7 +83,8 @@ Step ParseStep(const std::string& text) {
   if (kKinds[kind].has_geometry) step.geometry = TakeGeometry(step.numbers);
 
   const auto fits = [](int wanted, size_t count) {
-    return wanted == kAny ? count > 0 : count == static_cast<size_t>(wanted);
+    return wanted == kAnyOrNone ||
+           (wanted == kAny ? count > 0 : count == static_cast<size_t>(wanted));
   };
   const int arguments = is_operation ? kOperations[operation].arguments : kKinds[kind].arguments;
   Require(words.eof() && fits(arguments, step.arguments.size()) &&
@@ -83,14 +103,17 @@ void ValidateArguments(const Step& step, const Program& earlier) {
     Require(position < earlier.size(), "step ", earlier.size(), " refers to no earlier step");
     const Step& argument = earlier[position];
     bool fits = true;
-    if (step.is_view()) {
+    if (step.is_for_sweeps()) {
+      const bool is_given = argument.kind == StepKind::kSizes || argument.kind == StepKind::kInput;
+      fits = i == 0 ? argument.type == step.type : is_given && argument.type == DType::kI32;
+    } else if (step.is_view()) {
       fits = argument.is_view() && argument.type == step.type &&
              (argument.kind != StepKind::kConcat || step.kind == StepKind::kConcat);
     } else if (step.is_head()) {
       const DType type = earlier[step.arguments[0]].type;
       fits = i == 0 ? type != DType::kI32 && step.type == (type == DType::kI8 ? DType::kI32 : type)
                     : argument.kind == StepKind::kInput &&
-                          argument.type == (i == 1 ? type : DType::kI32);
+                          argument.type == (step.TakesSizes(i) ? DType::kI32 : type);
     }
     Require(fits, "step ", earlier.size(), " cannot take step ", position);
   }

@@ -56,6 +56,7 @@ convxla_library(
         "kept_filters.h",
         "primitive.h",
         "region/region.h",
+        "sweeps/sweeps.h",
     ],
     visibility = USERS,
     deps = ["//ops/core"],

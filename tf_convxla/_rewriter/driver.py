@@ -10,7 +10,19 @@ import tensorflow as tf
 
 from tf_convxla._rewriter.findings import Finding, fused_steps, why_it_ends
 from tf_convxla._rewriter.graph import Graph, Node
-from tf_convxla._rewriter.rules import calls, chains, convolution, formulas, remapped, weights
+from tf_convxla._rewriter.rules import (
+    calls,
+    chains,
+    convolution,
+    formulas,
+    remapped,
+    shape_sources,
+    sweeps,
+    training_formulas,
+    training_norm,
+    updates,
+    weights,
+)
 from tf_convxla._rewriter.rules.regions import Regions
 
 _GENERAL_OPS = ("XlaConv", "XlaConvV2")
@@ -101,15 +113,20 @@ class Rewriter:
         graph, compiled = self._graph, self._scope == Scope.COMPILED
         calls.bypass_custom_gradients(graph)
         graph.settle()
+        trains = not compiled and training_formulas.trains(graph)
+        if trains:
+            training_norm.expand(graph)
+            shape_sources.spare_paddings(graph)
+            graph.settle()
         remapped.split_batch_norms(graph)
         if not compiled:
             formulas.fold_padding_into_pooling(graph)
         graph.settle()
         steady = weights.find(graph) if self._scope == Scope.WHOLE_GRAPH else set()
         if not compiled:
-            formulas.fold_reshapes_into_dense(graph, steady)
+            formulas.fold_reshapes_into_dense(graph, steady, trains)
             graph.settle()
-        regions = Regions(graph, steady, compiled)
+        regions = Regions(graph, steady, compiled, trains)
         if not compiled:
             chains.join(regions)
         regions.write()
@@ -119,6 +136,11 @@ class Rewriter:
         graph.settle()
         weights.gather(graph, steady)
         graph.settle()
+        if trains and self._scope == Scope.WHOLE_GRAPH:
+            updates.take(graph)
+            graph.settle()
+        if trains:
+            sweeps.fuse(graph)
 
     def _explain(self, regions: Regions) -> None:
         for node in filter(_is_ours, self._graph.nodes):

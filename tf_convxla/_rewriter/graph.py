@@ -80,6 +80,9 @@ class Node:
     def predecessors(self) -> list[Node]:
         return [value.node for value in self.inputs] + self.controls
 
+    def used_outputs(self) -> set[int]:
+        return {value.output for user in self.users for value in user.inputs if value.node is self}
+
     def sole_user(self) -> Node | None:
         """Its one use, if it has no other and is placed alike."""
         if len(self.users) != 1 or self.is_awaited or self.users[0].device != self.device:

@@ -11,7 +11,11 @@ import tensorflow as tf
 
 from tf_convxla._geometry import Geometry
 
-HEADS = ("convolution", "transposed", "dense", "max_pool", "average_pool", "mean")
+GRADIENT_HEADS = (
+    *("transposed", "dense_input_gradient", "dense_matrix_gradient"),
+    *("max_pool_gradient", "average_pool_gradient"),
+)
+HEADS = ("convolution", "dense", "max_pool", "average_pool", "mean", *GRADIENT_HEADS)
 DTYPES = {
     "f32": tf.float32,
     "f64": tf.float64,
@@ -56,6 +60,17 @@ def cast(step: Step, type: str) -> Step:
     return step if step.type == type else Step("cast", type, (step,))
 
 
+def sizes(*numbers: int) -> Step:
+    return Step("sizes", "i32", (), numbers)
+
+
+def walk(step: Step) -> Iterator[Step]:
+    """The steps of a formula."""
+    yield step
+    for argument in step.arguments:
+        yield from walk(argument)
+
+
 def numbers_of(geometry: Geometry) -> tuple[int, ...]:
     padding = ("VALID", "SAME", "EXPLICIT").index(geometry.padding)
     flags = (geometry.rank, int(geometry.channels_first), int(geometry.depthwise), padding)
@@ -77,19 +92,19 @@ class Program:
             self.steps.append(step)
         return self._positions[key]
 
-    def needed(self, result: int) -> list[int]:
-        needed = {result}
-        for position in range(result, -1, -1):
+    def needed(self, *results: int) -> list[int]:
+        needed = set(results)
+        for position in range(max(results), -1, -1):
             if position in needed:
                 needed.update(self.steps[position].arguments)
         return sorted(needed)
 
-    def write(self, result: int) -> tuple[str, list[Step]]:
-        """The text, and the input steps in the order that it numbers them."""
+    def write(self, *results: int) -> tuple[str, list[Step]]:
+        """The text of the needed steps, and the input steps in the order that it numbers them."""
         positions: dict[int, int] = {}
         lines: list[str] = []
         inputs: list[Step] = []
-        for position in self.needed(result):
+        for position in self.needed(*results):
             name, type, arguments, numbers = step = self.steps[position]
             if name == "input":
                 numbers = (len(inputs),)

@@ -79,7 +79,8 @@ class BareKernel : public ConvKernel {
         problem, sizes_at < 0 ? OutputShape(geometry, input, filter) : shapes[sizes_at], timing);
   }
 
-  void Run(tf::OpKernelContext* context, const Planned& planned, void* result) override {
+  void Run(tf::OpKernelContext* context, const Planned& planned) override {
+    void* const result = AllocateResult(context, planned);
     const int result_at = kKind == Kind::kForward ? 2 : SizesInput(kKind);
     const auto data = [&](int i) { return i == result_at ? result : context->input(i).data(); };
     Launch(context, PrimitiveOf(planned), {data(0), data(1), data(2)});
@@ -108,7 +109,8 @@ class FusedKernel : public ConvKernel {
     return std::make_shared<WithPrimitive>(problem, output, timing);
   }
 
-  void Run(tf::OpKernelContext* context, const Planned& planned, void* result) override {
+  void Run(tf::OpKernelContext* context, const Planned& planned) override {
+    void* const result = AllocateResult(context, planned);
     const auto data = [&](int index) { return index < 0 ? nullptr : context->input(index).data(); };
     const DType vectors = PrimitiveOf(planned).problem().vector_type();
     const double side_scale =

@@ -181,8 +181,8 @@ REGISTER_OP("ConvxlaRewrittenConv")
     .Attr("weights: list(float) >= 0")
     .CONVXLA_EPILOGUE.CONVXLA_GEOMETRY.SetShapeFn(ShapeFunction<Rewritten>);
 
-// The graph rewriter makes these two just before a graph runs. They are never saved, so they may
-// change. The first runs a program of ops/core/program.h.
+// The graph rewriter makes these four just before a graph runs. They are never saved, so they may
+// change. The first three run a program of ops/core/program.h.
 REGISTER_OP("ConvxlaRegion")
     .Input("inputs: Tin")
     .Output("output: out_type")
@@ -190,6 +190,19 @@ REGISTER_OP("ConvxlaRegion")
     .Attr("out_type: type")
     .Attr("program: string")
     .SetShapeFn(tf::shape_inference::UnknownShape);
+
+// `results` are positions of steps: the outputs, and then a new value for each variable among the
+// inputs. The program reads a variable's input as its old value. It has them all locked meanwhile.
+#define CONVXLA_SWEEPS               \
+  Input("inputs: Tin")               \
+      .Output("outputs: Tout")       \
+      .Attr("Tin: list(type) >= 0")  \
+      .Attr("Tout: list(type) >= 0") \
+      .Attr("program: string")       \
+      .Attr("results: list(int)")    \
+      .SetShapeFn(tf::shape_inference::UnknownShape)
+REGISTER_OP("ConvxlaSweeps").CONVXLA_SWEEPS;
+REGISTER_OP("ConvxlaUpdatingSweeps").CONVXLA_SWEEPS.SetIsStateful();
 
 // Runs serialized nodes. Its inputs and then the nodes' results are numbered, and the nodes' inputs
 // and `outputs` are such numbers. It is not stateful, as a session would then share one kernel

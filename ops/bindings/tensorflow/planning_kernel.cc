@@ -51,14 +51,15 @@ PlanningKernel::PlanningKernel(tf::OpKernelConstruction* context) : OpKernel(con
 }
 
 void PlanningKernel::Compute(tf::OpKernelContext* context) {
-  const absl::Status status = AsStatus([&] {
-    const std::shared_ptr<const Planned> planned = PlannedFor(context);
-    tf::Tensor* result = nullptr;
-    Check(context->forward_input_or_allocate_output(planned->reusable_inputs, 0, planned->result,
-                                                    &result));
-    Run(context, *planned, result->data());
-  });
+  const absl::Status status = AsStatus([&] { Run(context, *PlannedFor(context)); });
   if (!status.ok()) context->SetStatus(status);
+}
+
+void* PlanningKernel::AllocateResult(tf::OpKernelContext* context, const Planned& planned) {
+  tf::Tensor* result = nullptr;
+  Check(context->forward_input_or_allocate_output(planned.reusable_inputs, 0, planned.result,
+                                                  &result));
+  return result->data();
 }
 
 std::shared_ptr<const PlanningKernel::Planned> PlanningKernel::PlannedFor(

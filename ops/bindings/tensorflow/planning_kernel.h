@@ -29,7 +29,10 @@ class PlanningKernel : public tf::OpKernel {
 
   // These two throw Error. Plan() is called for new shapes.
   virtual std::shared_ptr<Planned> Plan(tf::OpKernelContext* context, Timing timing) = 0;
-  virtual void Run(tf::OpKernelContext* context, const Planned& planned, void* result) = 0;
+  virtual void Run(tf::OpKernelContext* context, const Planned& planned) = 0;
+
+  // For a kernel whose one output is planned.result.
+  static void* AllocateResult(tf::OpKernelContext* context, const Planned& planned);
 
   // An input's shape; or its values, if it is one of sizes_inputs_.
   Shape ShapeOrSizes(tf::OpKernelContext* context, int input) const;

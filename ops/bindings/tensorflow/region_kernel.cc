@@ -15,8 +15,10 @@ class RegionKernel : public PlanningKernel {
       const auto input = [&](int argument) {
         return program_[step.arguments[argument]].numbers[0];
       };
-      if (step.is_head() && step.arguments.size() > 1) filters_.push_back(input(1));
-      if (step.kind == StepKind::kTransposed) sizes_inputs_.emplace_back(input(2), "input_sizes");
+      if (step.has_filter()) filters_.push_back(input(1));
+      for (size_t i = 0; step.is_head() && i < step.arguments.size(); ++i) {
+        if (step.TakesSizes(i)) sizes_inputs_.emplace_back(input(i), "input_sizes");
+      }
     }
   }
 
@@ -36,7 +38,8 @@ class RegionKernel : public PlanningKernel {
     return std::make_shared<WithRegion>(program_, shapes, timing, CpuDeviceOf(context)->threads());
   }
 
-  void Run(tf::OpKernelContext* context, const Planned& planned, void* result) override {
+  void Run(tf::OpKernelContext* context, const Planned& planned) override {
+    void* const result = AllocateResult(context, planned);
     absl::InlinedVector<const void*, 16> inputs(context->num_inputs());
     absl::InlinedVector<std::optional<Primitive::Keeping>, 16> keeping(inputs.size());
     for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = context->input(i).data();

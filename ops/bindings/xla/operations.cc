@@ -77,6 +77,10 @@ XlaOp ToHlo(Operation operation, std::vector<XlaOp> arguments) {
       return (a - b) * (a - b);
     case Operation::kLeakyRelu:
       return if_negative(a * b);
+    case Operation::kReluGrad:
+      return a * truth(xla::Gt(b, all(0)));
+    case Operation::kRelu6Grad:
+      return a * truth(xla::And(xla::Gt(b, all(0)), xla::Lt(b, all(6))));
     case Operation::kLess:
       return truth(xla::Lt(a, b));
     case Operation::kLessEqual:

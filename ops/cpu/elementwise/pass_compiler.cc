@@ -13,40 +13,42 @@ namespace {
 constexpr int64_t kBlockFloats = 1024;
 constexpr int kMostOwnedBuffers = 16;
 
+}  // namespace
+
 double CyclesPerVector(Operation operation) {
   const bool is_curve = operation >= Operation::kSqrt && operation <= Operation::kGelu &&
                         operation != Operation::kRelu && operation != Operation::kRelu6;
   return is_curve ? 8 : operation == Operation::kDiv ? 4 : 1.5;
 }
 
-}  // namespace
-
 class Pass::Compiler {
  public:
-  Compiler(Pass& pass, const ShapedProgram& program, int root, int given, const Shape& result)
-      : pass_(pass),
-        program_(program),
-        given_(given),
-        result_(result),
-        uses_(program.Uses(root, given)) {
-    for (int step = 0; step <= root; ++step) {
+  Compiler(Pass& pass, const ShapedProgram& program, const Goal& goal, int given,
+           const Shape& result)
+      : pass_(pass), program_(program), given_(given), result_(result) {
+    std::vector<int> roots = goal.stored;
+    roots.insert(roots.end(), goal.summed.begin(), goal.summed.end());
+    uses_ = program.Uses(roots, given);
+    for (int step = 0; step <= program.result(); ++step) {
       if (uses_[step] == 0) continue;
       pass.has_row_mean_ |= program[step].kind == StepKind::kRowMean;
       pass.has_float64_ |= program[step].type == DType::kF64;
       Require(step == given || !program[step].is_head(), "a pass can follow only one head");
+      Require(!program[step].is_for_sweeps(), "step ", step, " cannot be part of a region");
       Require(program[step].type != DType::kI32, "element-wise steps do not take int32");
     }
     // In the program's order, so that no recursion goes deep.
-    for (int step = 0; step <= root; ++step) {
-      if (uses_[step] == 0 || !Computes(step)) continue;
+    for (int step = 0; step <= program.result(); ++step) {
+      if (uses_[step] == 0) continue;
       for (const int argument : program[step].arguments) {
-        if (Computes(argument) && argument != ProductIn(step)) Value(argument, IsPerRow(argument));
+        if (Computes(step) && Computes(argument) && argument != ProductIn(step))
+          Value(argument, IsPerRow(argument));
+      }
+      for (size_t i = 0; i < roots.size(); ++i) {
+        if (roots[i] == step)
+          pass.instructions_[i < goal.stored.size() ? Stored(step) : Summed(step)].result = i;
       }
     }
-    const int last = Value(root, false);
-    const bool ends_there = last + 1 == static_cast<int>(pass.instructions_.size());
-    if (!ends_there || pass.instructions_[last].kind == Instruction::kConstant)
-      Apply(Operation::kCast, {last}, false);
   }
 
  private:
@@ -67,6 +69,27 @@ class Pass::Compiler {
       }
     }
     return -1;
+  }
+
+  int Stored(int step) {
+    const int value = Value(step, false);
+    const Instruction& instruction = pass_.instructions_[value];
+    const bool needs_copy = instruction.kind == Instruction::kConstant || instruction.result >= 0;
+    return needs_copy ? Apply(Operation::kCast, {value}, false) : value;
+  }
+
+  // A sum over rows adds each block to one that it keeps.
+  int Summed(int index) {
+    const Step& step = program_[index];
+    const bool is_product = step.Is(Operation::kMul) && step.type == DType::kF32 &&
+                            uses_[index] == 1 && pass_.summed_rows_ > 1;
+    Instruction sum{Instruction::kSum};
+    for (const int term : is_product ? step.arguments : std::vector{index})
+      sum.arguments.push_back(Value(term, false));
+    if (pass_.instructions_[sum.arguments[0]].kind == Instruction::kConstant)
+      sum.arguments[0] = Apply(Operation::kCast, {sum.arguments[0]}, false);
+    sum.kernel = KernelOf(is_product ? Operation::kMulAdd : Operation::kAdd);
+    return Add(sum, CyclesPerVector(Operation::kAdd));
   }
 
   int Add(Instruction instruction, double cycles_per_vector) {
@@ -142,17 +165,26 @@ class Pass::Compiler {
   const ShapedProgram& program_;
   const int given_;
   const Shape& result_;
-  const std::vector<int> uses_;
+  std::vector<int> uses_;
   std::map<std::pair<int, bool>, int> values_;
 };
 
-Pass::Pass(const ShapedProgram& program, int root, int given, bool keeps_columns)
-    : type_(program[root].type) {
-  Shape result = program.shape(root);
+Pass::Pass(const ShapedProgram& program, const Goal& goal, int given, bool keeps_columns)
+    : sums_(goal.summed.size()) {
+  for (const int step : goal.stored) types_.push_back(program[step].type);
+  Shape result = goal.shape;
   while (result.size() < 2) result.insert(result.begin(), 1);
-  Compiler(*this, program, root, given, result);
-
   std::vector<View*> views;
+  View sum;
+  if (sums_ > 0) {
+    sum = DenseView(goal.sum_shape, result.size());
+    views.push_back(&sum);
+    size_t last = result.size() - 1;
+    while (last > 0 && result[last] == 1) --last;
+    if (sum.strides[last] != 0) summed_rows_ = Elements(result) / Elements(goal.sum_shape);
+  }
+  Compiler(*this, program, goal, given, result);
+
   for (Instruction& instruction : instructions_) {
     for (View& view : instruction.views) {
       views.push_back(&view);
@@ -163,6 +195,10 @@ Pass::Pass(const ShapedProgram& program, int root, int given, bool keeps_columns
   sizes_ = Coalesce(result, views, keeps_columns || has_row_mean_ || !cuts_.empty());
   columns_ = sizes_.back();
   rows_ = Elements(sizes_) / columns_;
+  if (sums_ > 0 && (has_float64_ || (summed_rows_ > 1 ? rows_ / summed_rows_ * columns_ : rows_) !=
+                                        Elements(goal.sum_shape))) {
+    Fail(ErrorCode::kInternal, "a pass cannot sum shape ", goal.shape, " to ", goal.sum_shape);
+  }
   if (has_row_mean_) cuts_.clear();
   cuts_.push_back(columns_);
   std::sort(cuts_.begin(), cuts_.end());
@@ -196,6 +232,7 @@ void Pass::AssignBuffers() {
         owned < kMostOwnedBuffers && !instruction.views.empty() &&
         std::all_of(instruction.views.begin(), instruction.views.end(), repeats);
     owned += instruction.owns_buffer;
+    instruction.owns_buffer |= instruction.kind == Instruction::kSum;
     if (instruction.owns_buffer || vacant.empty()) vacant.push_back(buffers_++);
     instruction.buffer = vacant.back();
     vacant.pop_back();
@@ -203,11 +240,17 @@ void Pass::AssignBuffers() {
   }
 }
 
-std::vector<int> Pass::reusable_inputs() const {
+std::vector<int> Pass::reusable_inputs(int result) const {
+  std::vector<bool> read_later(instructions_.size());
+  for (size_t i = instructions_.size() - 1; instructions_[i].result != result; --i) {
+    read_later[i] = true;
+    for (const int argument : instructions_[i].arguments) read_later[argument] = true;
+  }
   std::map<int, bool> in_step;
-  for (const Instruction& instruction : instructions_) {
-    for (const View& view : instruction.views) {
-      bool same = view.type == type_ && view.origin == 0 && view.columns.size == columns_;
+  for (size_t load = 0; load < instructions_.size(); ++load) {
+    for (const View& view : instructions_[load].views) {
+      bool same = view.type == types_[result] && view.origin == 0 &&
+                  view.columns.size == columns_ && !read_later[load];
       for (int64_t i = sizes_.size() - 1, stride = 1; i >= 0; stride *= sizes_[i--])
         same &= sizes_[i] == 1 || view.strides[i] == stride;
       in_step.try_emplace(view.input, true).first->second &= same;

@@ -19,11 +19,12 @@ Range Inside(const Axis& axis, int64_t output) {
   return {begin, std::clamp(start + axis.filter, begin, axis.input) - begin};
 }
 
-void PoolRow(const Problem& problem, Pooling pooling, const float* image, int64_t y, float* to) {
-  const Axis &height = problem.axes[1], &width = problem.axes[2];
+// Calls body(x, pixels, corner, offsets) for each run of an output row's pixels whose windows are
+// alike. The first has its corner at that element of the image.
+template <class Body>
+void ForEachRun(const Problem& problem, Range rows, Body body) {
+  const Axis& width = problem.axes[2];
   const int64_t channels = problem.in_channels, outputs = width.output();
-  const ElementwiseKernels& kernels = ActiveKernels().elementwise;
-  const Range rows = Inside(height, y);
   thread_local std::vector<int64_t> offsets;
   for (int64_t x = 0, pixels; x < outputs; x += pixels) {
     const Range columns = Inside(width, x);
@@ -34,13 +35,48 @@ void PoolRow(const Problem& problem, Pooling pooling, const float* image, int64_
       for (int64_t column = 0; column < columns.size; ++column)
         offsets.push_back((row * width.input + column) * channels);
     }
-    const int64_t count = offsets.size();
-    const bool has_zeros = pooling.pads_with_zeros && count < problem.taps();
-    (pooling.maximum ? kernels.maximum : kernels.sum)(
-        {count ? image + (rows.begin * width.input + columns.begin) * channels : image,
-         width.stride * channels, offsets.data(), count, channels, pixels, to + x * channels,
-         static_cast<float>(has_zeros ? problem.taps() : count),
-         has_zeros ? 0 : std::numeric_limits<float>::lowest()});
+    body(x, pixels, offsets.empty() ? 0 : (rows.begin * width.input + columns.begin) * channels,
+         offsets);
+  }
+}
+
+void PoolRow(const Problem& problem, Pooling pooling, const float* image, int64_t y, float* to) {
+  const int64_t channels = problem.in_channels;
+  const ElementwiseKernels& kernels = ActiveKernels().elementwise;
+  ForEachRun(
+      problem, Inside(problem.axes[1], y),
+      [&](int64_t x, int64_t pixels, int64_t corner, const auto& offsets) {
+        const int64_t count = offsets.size();
+        const bool has_zeros = pooling.pads_with_zeros && count < problem.taps();
+        (pooling.maximum ? kernels.maximum : kernels.sum)(
+            {image + corner, problem.axes[2].stride * channels, offsets.data(), count, channels,
+             pixels, to + x * channels, static_cast<float>(has_zeros ? problem.taps() : count),
+             has_zeros ? 0 : std::numeric_limits<float>::lowest()});
+      });
+}
+
+// Writes some rows of one image's gradient, from every window that reaches them.
+void UnpoolBand(const Problem& problem, const PoolingTensors& tensors, int64_t image, Range band) {
+  const Axis &height = problem.axes[1], &width = problem.axes[2];
+  const int64_t channels = problem.in_channels, row_step = width.input * channels;
+  const int64_t origin = image * height.input * row_step;
+  std::fill_n(tensors.input_gradient + origin + band.begin * row_step, band.size * row_step, 0.f);
+  const int64_t first = CeilDiv(band.begin + height.pad_low - height.filter + 1, height.stride);
+  const int64_t end =
+      std::min(CeilDiv(band.end() + height.pad_low, height.stride), height.output());
+  for (int64_t y = std::max<int64_t>(first, 0); y < end; ++y) {
+    const Range rows = Inside(height, y);
+    ForEachRun(problem, rows, [&](int64_t x, int64_t pixels, int64_t corner, const auto& offsets) {
+      if (offsets.empty()) return;
+      const int64_t count = offsets.size(), columns = count / rows.size;
+      const int64_t output = ((image * height.output() + y) * width.output() + x) * channels;
+      ActiveKernels().elementwise.spread(
+          {tensors.input ? tensors.input + origin + corner : nullptr,
+           tensors.output ? tensors.output + output : nullptr, tensors.output_gradient + output,
+           tensors.input_gradient + origin + corner, width.stride * channels, offsets.data(), count,
+           (std::max(band.begin, rows.begin) - rows.begin) * columns,
+           (std::min(band.end(), rows.end()) - rows.begin) * columns, channels, pixels});
+    });
   }
 }
 
@@ -60,14 +96,26 @@ void Pool(const Problem& problem, Pooling pooling, const float* input, float* ou
   });
 }
 
-void Mean(int64_t outer, int64_t count, int64_t inner, const float* input, float* output,
-          CpuDevice& device) {
+void Unpool(const Problem& problem, const PoolingTensors& tensors, CpuDevice& device) {
+  if (problem.input().elements() == 0) return;
+  const Axis& height = problem.axes[1];
+  // A window across two bands is gone through twice.
+  const int64_t least_rows = 4 * std::max(height.filter - height.stride, int64_t{0});
+  const int64_t fit = kTaskElements / (problem.axes[2].input * problem.in_channels);
+  const Split bands = Split::Even(height.input, std::max(fit, least_rows), height.stride);
+  const int workers = WorkersFor(kCyclesPerElement * problem.multiply_adds(), device.threads());
+  device.ParallelFor(&problem, problem.batch * bands.count(), workers, [&](int64_t task, int) {
+    UnpoolBand(problem, tensors, task / bands.count(), bands[task % bands.count()]);
+  });
+}
+
+void Sum(int64_t outer, int64_t count, int64_t inner, float divisor, const float* input,
+         float* output, CpuDevice& device) {
   // Each round adds up so many pixels at a time, which keeps the sum accurate.
   constexpr int64_t kTerms = 16;
   if (outer * inner == 0) return;
   int64_t offsets[kTerms];
   for (int64_t i = 0; i < kTerms; ++i) offsets[i] = i * inner;
-  const float divisor = count;
   Memory sums, earlier_sums;
   for (bool last = false; !last;) {
     last = count <= kTerms;

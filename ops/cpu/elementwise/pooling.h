@@ -1,4 +1,4 @@
-// Pooling and means of channels-last float32 images.
+// Pooling and sums of channels-last float32 images.
 #ifndef OPS_CPU_ELEMENTWISE_POOLING_H_
 #define OPS_CPU_ELEMENTWISE_POOLING_H_
 
@@ -15,9 +15,17 @@ struct Pooling {
 void Pool(const Problem& problem, Pooling pooling, const float* input, float* output,
           CpuDevice& device);
 
+struct PoolingTensors {
+  const float *input, *output;  // Null for an average.
+  const float* output_gradient;
+  float* input_gradient;
+};
+// The gradient of a pooling whose padding is no part of a window.
+void Unpool(const Problem& problem, const PoolingTensors& tensors, CpuDevice& device);
+
 // Over the middle dimension of [outer, count, inner]. The order of the sum depends on nothing else.
-void Mean(int64_t outer, int64_t count, int64_t inner, const float* input, float* output,
-          CpuDevice& device);
+void Sum(int64_t outer, int64_t count, int64_t inner, float divisor, const float* input,
+         float* output, CpuDevice& device);
 
 }  // namespace convxla::cpu
 

@@ -34,6 +34,9 @@ struct View {
 // Only a concat has more than one, in the order of their columns.
 std::vector<View> ViewsOf(const ShapedProgram& program, int step, int given, const Shape& result);
 
+// A whole tensor, as seen from a result of that rank.
+View DenseView(const Shape& shape, size_t rank);
+
 // Joins the dimensions that every view steps through evenly, and gives the sizes that are left: two
 // at least. With `keeps_columns`, the last stays as it is.
 Shape Coalesce(const Shape& result, const std::vector<View*>& views, bool keeps_columns);

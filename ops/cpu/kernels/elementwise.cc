@@ -71,6 +71,10 @@ struct Function {
         return hn::Mul(hn::Sub(a, b), hn::Sub(a, b));
       case Op::kLeakyRelu:
         return hn::IfThenElse(hn::Lt(a, Splat(0)), hn::Mul(a, b), a);
+      case Op::kReluGrad:
+        return hn::Mul(a, Truth(hn::Gt(b, Splat(0))));
+      case Op::kRelu6Grad:
+        return hn::Mul(a, Truth(hn::And(hn::Gt(b, Splat(0)), hn::Lt(b, Splat(6)))));
       case Op::kLess:
         return Truth(hn::Lt(a, b));
       case Op::kLessEqual:
@@ -149,9 +153,9 @@ Vector SumLanes(const float* from, int64_t count) {
   return hn::Add(even, odd);
 }
 
-void RowMeans(float* to, const float* from, int64_t rows, int64_t columns) {
+void RowSums(float* to, const float* from, int64_t rows, int64_t columns, float divisor) {
   for (int64_t r = 0; r < rows; ++r)
-    to[r] = hn::ReduceSum(Floats(), SumLanes(from + r * columns, columns)) / columns;
+    to[r] = hn::ReduceSum(Floats(), SumLanes(from + r * columns, columns)) / divisor;
 }
 
 }  // namespace
@@ -163,7 +167,7 @@ void AddElementwiseKernels(ElementwiseKernels& kernels) {
   kernels.round_to_f16 = Map<RoundTo<hwy::float16_t>>;
   kernels.round_to_bf16 = Map<RoundTo<hwy::bfloat16_t>>;
   kernels.truncate_to_i8 = Map<RoundTo<int8_t>>;
-  kernels.row_means = RowMeans;
+  kernels.row_sums = RowSums;
 }
 
 }  // namespace convxla::cpu::CONVXLA_ISA

@@ -183,13 +183,28 @@ struct Window {
   float floor;    // Takes part in a maximum.
 };
 
+// A window's gradient. For each of `pixels`, which are adjacent in `output` and its gradient and
+// `step` apart in `input` and its gradient, and for each i from `first` to before `end`:
+//   input_gradient[offsets[i] + c] += a share of output_gradient[c]
+// The first i where input[offsets[i] + c] is not below output[c] has it all. With no input, each of
+// the `count` has an equal share.
+struct WindowGradient {
+  const float *input, *output, *output_gradient;
+  float* input_gradient;
+  int64_t step;
+  const int64_t* offsets;
+  int64_t count, first, end;
+  int64_t channels, pixels;
+};
+
 struct ElementwiseKernels {
   ElementwiseKernel operations[kOperationCount];  // The cast copies.
   ElementwiseKernel round_to_f16, round_to_bf16, truncate_to_i8;
-  // to[r] is the mean of from's row r.
-  void (*row_means)(float* to, const float* from, int64_t rows, int64_t columns);
+  // to[r] is the sum of from's row r, over the divisor.
+  void (*row_sums)(float* to, const float* from, int64_t rows, int64_t columns, float divisor);
   void (*sum)(const Window& window);
   void (*maximum)(const Window& window);
+  void (*spread)(const WindowGradient& window);
 };
 
 struct Kernels {

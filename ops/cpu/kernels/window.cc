@@ -1,4 +1,4 @@
-// Sums and maxima over windows of pixels.
+// Sums and maxima over windows of pixels, and their gradients.
 #include "ops/cpu/kernels/functions.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -39,11 +39,47 @@ void Reduce(const Window& given) {
   }
 }
 
+template <bool kPartial>
+HWY_INLINE void SpreadVector(const WindowGradient& window, int64_t in, int64_t out, int64_t lanes) {
+  const Floats d;
+  const auto load = [&](const float* from) __attribute__((always_inline)) {
+    return LoadAsFloats<kPartial>(d, from, lanes);
+  };
+  const auto add = [&](int64_t i, Vector share) __attribute__((always_inline)) {
+    float* const to = window.input_gradient + in + window.offsets[i];
+    StoreLanes<kPartial>(hn::Add(load(to), share), d, to, lanes);
+  };
+  Vector left = load(window.output_gradient + out);
+  if (!window.input) {
+    left = hn::Div(left, Splat(window.count));
+    for (int64_t i = window.first; i < window.end; ++i) add(i, left);
+    return;
+  }
+  const Vector maximum = load(window.output + out);
+  for (int64_t i = 0; i < window.end; ++i) {
+    const auto below = hn::Lt(load(window.input + in + window.offsets[i]), maximum);
+    if (i >= window.first) add(i, hn::IfThenZeroElse(below, left));
+    left = hn::IfThenElseZero(below, left);
+  }
+}
+
+void Spread(const WindowGradient& given) {
+  const WindowGradient window = given;
+  for (int64_t x = 0; x < window.pixels; ++x) {
+    const int64_t in = x * window.step, out = x * window.channels;
+    int64_t c = 0;
+    for (; c + kLanes <= window.channels; c += kLanes)
+      SpreadVector<false>(window, in + c, out + c, 0);
+    if (c < window.channels) SpreadVector<true>(window, in + c, out + c, window.channels - c);
+  }
+}
+
 }  // namespace
 
 void AddWindowKernels(ElementwiseKernels& kernels) {
   kernels.sum = Reduce<true>;
   kernels.maximum = Reduce<false>;
+  kernels.spread = Spread;
 }
 
 }  // namespace convxla::cpu::CONVXLA_ISA

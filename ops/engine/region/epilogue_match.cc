@@ -14,7 +14,7 @@ class Matcher {
 
   EpilogueMatch Match(int root) {
     EpilogueMatch longest = match_;
-    const std::vector<int> uses = program_.Uses(root);
+    const std::vector<int> uses = program_.Uses({root});
     for (int step = head_ + 1; step <= root && uses[match_.last] == 1; ++step) {
       const std::vector<int>& arguments = program_[step].arguments;
       if (uses[step] == 0 || !std::count(arguments.begin(), arguments.end(), match_.last)) continue;

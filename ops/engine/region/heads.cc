@@ -36,7 +36,8 @@ class Convolution : public Head {
     operands.input = const_cast<void*>(source);
     operands.filter = const_cast<void*>(call.inputs[filter_]);
     operands.output = result;
-    if (!match_.problem.is_forward()) std::swap(operands.input, operands.output);
+    if (match_.problem.kind == Kind::kBackwardInput) std::swap(operands.input, operands.output);
+    if (match_.problem.kind == Kind::kBackwardFilter) std::swap(operands.filter, operands.output);
     thread_local std::vector<double> rooms[3];
     operands.offset = Vector(call, match_.offset, rooms[0]);
     operands.channel_scale = Vector(call, match_.scale, rooms[1]);
@@ -108,6 +109,32 @@ class Pool : public Head {
   const cpu::Pooling pooling_;
 };
 
+class PoolGradient : public Head {
+ public:
+  PoolGradient(const ShapedProgram& program, int head)
+      : Head(head), problem_(program.ProblemOf(head)) {
+    const Step& step = program[head];
+    if (step.kind != StepKind::kMaxPoolGradient) return;
+    input_ = program[step.arguments[1]].numbers[0];
+    output_ = program[step.arguments[2]].numbers[0];
+  }
+
+  void Run(const RegionCall& call, const void* source, void* result, Sequel*,
+           int64_t) const override {
+    const auto data = [&](int64_t i) {
+      return i < 0 ? nullptr : static_cast<const float*>(call.inputs[i]);
+    };
+    cpu::Unpool(problem_,
+                {data(input_), data(output_), static_cast<const float*>(source),
+                 static_cast<float*>(result)},
+                static_cast<cpu::CpuDevice&>(call.device));
+  }
+
+ private:
+  const Problem problem_;
+  int64_t input_ = -1, output_ = -1;  // Of a maximum, among the region's inputs.
+};
+
 class Mean : public Head {
  public:
   Mean(const ShapedProgram& program, int head) : Head(head) {
@@ -121,8 +148,8 @@ class Mean : public Head {
 
   void Run(const RegionCall& call, const void* source, void* result, Sequel*,
            int64_t) const override {
-    cpu::Mean(outer_, count_, inner_, static_cast<const float*>(source),
-              static_cast<float*>(result), static_cast<cpu::CpuDevice&>(call.device));
+    cpu::Sum(outer_, count_, inner_, count_, static_cast<const float*>(source),
+             static_cast<float*>(result), static_cast<cpu::CpuDevice&>(call.device));
   }
 
  private:
@@ -133,19 +160,19 @@ class Mean : public Head {
 
 std::unique_ptr<Head> MakeHead(const ShapedProgram& program, int head, int root, Timing timing) {
   const Step& step = program[head];
-  if (step.kind == StepKind::kTransposed)
-    return std::make_unique<Convolution>(program, head,
-                                         EpilogueMatch{program.ProblemOf(head), head}, timing);
-  if (step.kind == StepKind::kConvolution || step.kind == StepKind::kDense) {
-    const EpilogueMatch match = MatchEpilogue(program, head, root);
+  if (step.has_filter() || step.kind == StepKind::kDenseMatrixGradient) {
+    const Problem problem = program.ProblemOf(head);
+    const EpilogueMatch match =
+        problem.is_forward() ? MatchEpilogue(program, head, root) : EpilogueMatch{problem, head};
     match.problem.Validate();
-    if (step.kind == StepKind::kDense && match.problem.output_pixels() <= kUntimedRows)
-      timing = Timing::kNever;
+    const bool is_dense = step.kind >= StepKind::kDense;
+    if (is_dense && problem.output_pixels() <= kUntimedRows) timing = Timing::kNever;
     return std::make_unique<Convolution>(program, head, match, timing);
   }
   Require(step.type == DType::kF32 && step.geometry.rank() <= 2,
           "pooling takes float32, in at most two dimensions");
   if (step.kind == StepKind::kMean) return std::make_unique<Mean>(program, head);
+  if (step.arguments.size() > 1) return std::make_unique<PoolGradient>(program, head);
   return std::make_unique<Pool>(
       head, program.ProblemOf(head),
       cpu::Pooling{step.kind == StepKind::kMaxPool, step.numbers.back() != 0});

@@ -21,7 +21,7 @@ Region::Region(const Program& program, const std::vector<Shape>& inputs, Timing 
     root = stages.emplace_front(program_, root, timing, /*by_pixels=*/!stages.empty()).source();
   } while (root >= 0 && program_[root].kind != StepKind::kInput);
   if (!stages.back().head() && stages.back().pass())
-    reusable_inputs_ = stages.back().pass()->reusable_inputs();
+    reusable_inputs_ = stages.back().pass()->reusable_inputs(0);
   if (stages.size() > 1) stages_->bands = Bands::Plan(program_, stages, threads);
 }
 

@@ -27,7 +27,7 @@ class PassAsSequel final : public Sequel {
 Stage::Stage(const ShapedProgram& program, int root, Timing timing, bool by_pixels)
     : program_(program), root_(root) {
   const Shape& shape = program.shape(root);
-  const std::vector<int> uses = program.Uses(root);
+  const std::vector<int> uses = program.Uses({root});
   for (int step = root; step >= 0 && !head_; --step) {
     if (uses[step] == 0 || !program[step].is_head()) continue;
     head_ = MakeHead(program, step, root, timing);
@@ -41,7 +41,8 @@ Stage::Stage(const ShapedProgram& program, int root, Timing timing, bool by_pixe
   follows_ = problem && problem->is_forward() && problem->layout == Layout::kChannelsLast &&
              in_place_ && has_pixels;
   has_parts_ = head_ ? follows_ : by_pixels && has_pixels;
-  if (given != root && program.elements(root) > 0) pass_.emplace(program, root, given, has_parts_);
+  if (given != root && program.elements(root) > 0)
+    pass_.emplace(program, cpu::Pass::Goal{shape, {root}}, given, has_parts_);
 }
 
 bool Stage::RunHead(const Head& head, const RegionCall& call, const void* source,
@@ -57,7 +58,7 @@ void Stage::Run(const RegionCall& call, const void* source, void* result) const 
   if (program_.elements(root_) == 0) return;
   const Memory apart =
       in_place_ ? nullptr : cpu::AllocateOrThrow(call.device, program_.bytes(head_->last()));
-  const cpu::Pass::Data data{call.inputs, in_place_ ? result : apart.get(), result};
+  const cpu::Pass::Data data{call.inputs, in_place_ ? result : apart.get(), &result};
   if (head_ && RunHead(*head_, call, source, data)) return;
   if (!head_) cpu::AdviseHugePages(result, program_.bytes(root_));
   pass_->RunAll(data, static_cast<cpu::CpuDevice&>(call.device));
@@ -65,7 +66,7 @@ void Stage::Run(const RegionCall& call, const void* source, void* result) const 
 
 void Stage::RunPart(const RegionCall& call, const Head* part, const void* source, void* result,
                     cpu::Range pixels) const {
-  const cpu::Pass::Data data{call.inputs, result, result, pixels.begin * channels_};
+  const cpu::Pass::Data data{call.inputs, result, &result, pixels.begin * channels_};
   if (!part || !RunHead(*part, call, source, data)) pass_->Run(data, pixels, {0, channels_});
 }
 

@@ -10,7 +10,16 @@ import numpy as np
 
 from tf_convxla._geometry import Geometry
 from tf_convxla._rewriter.graph import Graph, Node, Value
-from tf_convxla._rewriter.program import TYPES, Step, apply, cast, numbers_of, operand, tensor
+from tf_convxla._rewriter.program import (
+    GRADIENT_HEADS,
+    TYPES,
+    Step,
+    apply,
+    cast,
+    numbers_of,
+    operand,
+    tensor,
+)
 from tf_convxla._rewriter.rules import sizes
 from tf_convxla._rewriter.rules.convolution import (
     BACKPROP_INPUT,
@@ -20,7 +29,7 @@ from tf_convxla._rewriter.rules.convolution import (
 )
 from tf_convxla._rewriter.rules.remapped import UNARY, along_channels
 
-_FLOATS = ("f32", "f16", "bf16")
+FLOATS = ("f32", "f16", "bf16")
 _BINARY = {
     "Add": "add",
     "AddV2": "add",
@@ -39,6 +48,12 @@ _COMPARISONS = {
     "LessEqual": ("less_equal", 1),
     "GreaterEqual": ("less_equal", -1),
     "Equal": ("equal", 1),
+}
+_POOLING = {
+    "MaxPool": ("max_pool", (operand(0, "f32"),)),
+    "AvgPool": ("average_pool", (operand(0, "f32"),)),
+    "MaxPoolGrad": ("max_pool_gradient", (operand(2, "f32"), tensor(0, "f32"), tensor(1, "f32"))),
+    "AvgPoolGrad": ("average_pool_gradient", (operand(1, "f32"), tensor(0, "i32"))),
 }
 # With fewer channels, TensorFlow's own pooling, concat and split are as good.
 _LEAST_CHANNELS = 8
@@ -67,7 +82,7 @@ def _bounds(value: Value, depth: int = 4) -> tuple[float, float]:
     return x[0], x[1]
 
 
-def _cast(node: Node) -> Step | None:
+def conversion(node: Node) -> Step | None:
     source, target = TYPES.get(node.get("SrcT"), ""), TYPES.get(node.get("DstT"), "")
     if node.get("Truncate"):
         return None
@@ -75,7 +90,7 @@ def _cast(node: Node) -> Step | None:
         low, high = _bounds(node.inputs[0])
         fits = low >= -128 and high <= 127
     else:
-        fits = source in (*_FLOATS, "i8", "bool") and target in _FLOATS
+        fits = source in (*FLOATS, "i8", "bool") and target in FLOATS
     return cast(operand(0, source), target) if fits else None
 
 
@@ -86,7 +101,7 @@ def _layer_norm(node: Node, x: Step) -> Step:
     return apply("add", apply("mul", y, operand(1, x.type)), operand(2, x.type))
 
 
-def _elementwise(node: Node, type: str) -> Step | None:
+def elementwise(node: Node, type: str) -> Step | None:
     op, x, y = node.op, operand(0, type), operand(1, type)
     if op in UNARY:
         return UNARY[op](x) if node.get("alpha", 1) == 1 else None
@@ -149,11 +164,13 @@ def _our_convolution(node: Node, type: str) -> Step | None:
     return y if activation == "none" else apply(activation, y)
 
 
-def _dense(node: Node, type: str, weights: Collection[Node]) -> Step | None:
+def _dense(node: Node, type: str, weights: Collection[Node], trains: bool) -> Step | None:
     matrix = node.inputs[1]
-    if any(node.get(flag) for flag in ("transpose_a", "transpose_b", "adj_x", "adj_y")):
-        return None
-    if matrix.node not in weights and matrix.node.op != "Const":
+    flips = [flag for flag in ("transpose_a", "transpose_b", "adj_x", "adj_y") if node.get(flag)]
+    if trains and node.op == "MatMul" and len(flips) == 1:
+        name = "dense_matrix_gradient" if node.get("transpose_a") else "dense_input_gradient"
+        return Step(name, type, (operand(0, type), tensor(1, type)))
+    if flips or not (trains or matrix.node in weights or matrix.node.op == "Const"):
         return None
     if matrix.shape is None or len(matrix.shape) != 2 or min(matrix.shape) < 1:
         return None
@@ -171,14 +188,14 @@ def _dense(node: Node, type: str, weights: Collection[Node]) -> Step | None:
     return y
 
 
-def fold_reshapes_into_dense(graph: Graph, weights: Collection[Node]) -> None:
+def fold_reshapes_into_dense(graph: Graph, weights: Collection[Node], trains: bool) -> None:
     """A dense layer on images, as tf.tensordot writes it: all dimensions but the last become one."""
     for node in graph.nodes:
         after = node.sole_user() if node.op in ("MatMul", "_FusedMatMul") else None
         if after is None or after.op != "Reshape" or "Add" in node.get("fused_ops", ()):
             continue
-        before, formula = node.inputs[0].node, formula_of(node, weights, compiled=False)
-        if before.op != "Reshape" or formula is None:
+        before, formula = node.inputs[0].node, formula_of(node, weights, False, trains)
+        if before.op != "Reshape" or formula is None or formula.name in GRADIENT_HEADS:
             continue
         x, (rows, columns) = before.inputs[0], node.inputs[1].shape or ()
         if _channels(x) != rows or len(x.shape or ()) < 2 or not _has_shape(after, x, columns):
@@ -211,26 +228,24 @@ def _pooling(node: Node, geometry: Geometry, pads_with_zeros: bool) -> Step:
         *node.get("ksize")[1:3],
         int(pads_with_zeros),
     )
-    name = "max_pool" if node.op == "MaxPool" else "average_pool"
-    return Step(name, "f32", (operand(0, "f32"),), numbers)
+    name, reads = _POOLING[node.op]
+    return Step(name, "f32", reads, numbers)
 
 
 def _takes_pooling(node: Node) -> bool:
     return (
-        node.op in ("MaxPool", "AvgPool")
+        node.op in _POOLING
         and TYPES.get(node.get("T")) == "f32"
         and node.get("data_format") == "NHWC"
         and node.get("padding") != "EXPLICIT"
         and node.get("ksize")[::3] == node.get("strides")[::3] == [1, 1]
-        and _channels(Value(node)) >= _LEAST_CHANNELS
-        # oneDNN's gradient works from a record that its own pooling leaves.
-        and not any(user.op.endswith("PoolGrad") for user in node.users)
+        and _channels(node.inputs[-1]) >= _LEAST_CHANNELS
     )
 
 
 def fold_padding_into_pooling(graph: Graph) -> None:
     for node in graph.nodes:
-        if node.device_type != "CPU" or not _takes_pooling(node):
+        if node.device_type != "CPU" or node.op.endswith("Grad") or not _takes_pooling(node):
             continue
         if found := zero_padding(node.inputs[0], geometry_of(node)):
             pad, geometry = found
@@ -271,28 +286,31 @@ def _view(node: Node, type: str) -> Step | None:
     return Step("slice", type, (tensor(source, type),), numbers)
 
 
-def formula_of(node: Node, weights: Collection[Node], compiled: bool) -> Step | None:
-    """`weights` are computed apart. Under XLA, only convolutions and element-wise ops have one."""
+def formula_of(node: Node, weights: Collection[Node], compiled: bool, trains: bool) -> Step | None:
+    """`weights` are computed apart. Under XLA, only convolutions and element-wise ops have one.
+
+    In training, means are left to sweeps.
+    """
     if node.formula is not None:
         return node.formula
     if node.device_type != "CPU" or "_kernel" in node.attr:
         return None
     if node.op == "Cast":
-        return _cast(node)
+        return conversion(node)
     op, type = node.op, TYPES.get(node.attr["T"].type if "T" in node.attr else 0, "")
     if op in (FORWARD, "ConvxlaFusedConv") or (op == BACKPROP_INPUT and not compiled):
-        return _our_convolution(node, type) if type in (*_FLOATS, "f64") else None
-    if type not in _FLOATS:
+        return _our_convolution(node, type) if type in (*FLOATS, "f64") else None
+    if type not in FLOATS:
         return None
-    if (formula := _elementwise(node, type)) is not None or compiled:
+    if (formula := elementwise(node, type)) is not None or compiled:
         return formula
     if op in ("MatMul", "_FusedMatMul", "BatchMatMulV2", "_MklFusedBatchMatMulV2"):
-        return _dense(node, type, weights)
+        return _dense(node, type, weights, trains)
     if op in ("ConcatV2", "Split", "SplitV"):
         return _view(node, type)
     if op == "_MklLayerNorm" and _channels(Value(node)) >= _LEAST_CHANNELS:
         return _layer_norm(node, operand(0, type)) if type == "f32" else None
-    if op == "Mean" and type == "f32":
+    if op == "Mean" and type == "f32" and not trains:
         return _mean(node)
     return (
         _pooling(node, geometry_of(node), pads_with_zeros=False) if _takes_pooling(node) else None

@@ -7,26 +7,20 @@ it uses any of its values but the last.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 from tf_convxla._rewriter.graph import Graph, Node, Shape, Value
-from tf_convxla._rewriter.program import DTYPES, HEADS, Program, Step
+from tf_convxla._rewriter.program import DTYPES, GRADIENT_HEADS, HEADS, Program, Step, walk
 from tf_convxla._rewriter.rules.formulas import MOST_PIECES, formula_of
 
 # It bounds a pass's buffers. A longer chain goes through memory once for so many nodes.
 MOST_NODES = 64
 
 
-def _walk(step: Step) -> Iterator[Step]:
-    yield step
-    for argument in step.arguments:
-        yield from _walk(argument)
-
-
 class Formula:
     def __init__(self, step: Step) -> None:
         self.step = step
-        steps = list(_walk(step))
+        steps = list(walk(step))
         self.head = next((inner for inner in steps if inner.name in HEADS), None)
         self.is_view = step.name in ("concat", "slice")
         self.is_elementwise = self.head is None and not self.is_view
@@ -55,8 +49,11 @@ def is_smaller(shape: Shape, other: Shape) -> bool:
 
 
 class Regions:
-    def __init__(self, graph: Graph, weights: Collection[Node], compiled: bool) -> None:
-        self._graph, self._weights, self._compiled = graph, weights, compiled
+    def __init__(
+        self, graph: Graph, weights: Collection[Node], compiled: bool, trains: bool
+    ) -> None:
+        """If the graph trains, what needs no convolution, matrix or pooling is left to sweeps."""
+        self._graph, self._weights, self._compiled, self._trains = graph, weights, compiled, trains
         self.formulas: dict[Node, Formula] = {}
         self._depths: dict[Node, tuple[int, int]] = {}  # The most heads up to it, and its position.
         self._per_row: set[Node] = set()  # Means of rows, and what is computed from those.
@@ -74,7 +71,7 @@ class Regions:
         step = (
             node.formula
             if node in self._weights
-            else formula_of(node, self._weights, self._compiled)
+            else formula_of(node, self._weights, self._compiled, self._trains)
         )
         depth = max((self._depths.get(value.node, (0,))[0] for value in node.inputs), default=0)
         if step is not None:
@@ -93,6 +90,7 @@ class Regions:
             region is None
             or node.is_awaited
             or node in self._weights
+            or (self._trains and self.formulas[node].step.name in GRADIENT_HEADS)
             or node.device != region.root.device
         ):
             return None
@@ -186,9 +184,11 @@ class Regions:
 
     def _pays(self, region: Region) -> bool:
         nodes = region.nodes
-        if len(region.heads) > 1 or any(
-            n.formula or any(v.node in self._views for v in n.inputs) for n in nodes
-        ):
+        if len(region.heads) > 1 or any(v.node in self._views for n in nodes for v in n.inputs):
+            return True
+        if self._trains and not region.heads and region.root not in self._weights:
+            return any(self.formulas[n].is_view or self.formulas[n].has_row_mean for n in nodes)
+        if any(node.formula for node in nodes):
             return True
         count = sum(self.formulas[node].step.name != "operand" for node in nodes)
         if region.heads:

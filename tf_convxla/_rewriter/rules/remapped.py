@@ -8,7 +8,7 @@ from collections.abc import Callable
 from tf_convxla._rewriter.graph import Graph, Node, Value
 from tf_convxla._rewriter.program import TYPES, Step, apply, cast, operand, tensor
 
-_BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3", "_FusedBatchNormEx")
+BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3", "_FusedBatchNormEx")
 
 
 def _approximate_gelu(x: Step) -> Step:
@@ -63,9 +63,17 @@ def along_channels(index: int, type: str, trailing: int) -> Step:
     )
 
 
-def _add(graph: Graph, before: Node, name: str, inputs: list[Value], formula: Step) -> Node:
+def add_formula(
+    graph: Graph,
+    before: Node,
+    name: str,
+    inputs: list[Value],
+    formula: Step,
+    like: Value | None = None,
+) -> Node:
+    """It has the shape of `like`, or else of its first input."""
     node = graph.add(before, graph.new_name(name), "ConvxlaRegion", inputs)
-    node.formula, node.shapes = formula, [inputs[0].shape]
+    node.formula, node.shapes = formula, [(like or inputs[0]).shape]
     return node
 
 
@@ -76,10 +84,10 @@ def _normalize(
     gamma, beta, mean, variance = inputs[-4:]
     first, second = operand(0, "f32"), operand(1, "f32")
     inverse = apply("rsqrt", apply("add", second, node.get("epsilon", 1e-4)))
-    factor = _add(
+    factor = add_formula(
         graph, before, f"{node.name}/factor", [gamma, variance], apply("mul", inverse, first)
     )
-    offset = _add(graph, before, f"{node.name}/offset", [mean], apply("neg", first))
+    offset = add_formula(graph, before, f"{node.name}/offset", [mean], apply("neg", first))
     inputs[-4:] = Value(offset), Value(factor), beta
     y = cast(x, "f32")
     for name, index in zip(("add", "mul", "add"), range(len(inputs) - 3, len(inputs)), strict=True):
@@ -111,27 +119,20 @@ def add_fused_ops(
             x = apply("leaky_relu", x, node.get("leakyrelu_alpha", 0.2))
         else:
             x = UNARY[name](x)
-    return _add(graph, before, f"{node.name}/fused", inputs, x)
+    return add_formula(graph, before, f"{node.name}/fused", inputs, x)
 
 
 def split_batch_norms(graph: Graph) -> None:
     """In inference, what depends on the weights alone becomes nodes of its own."""
     for node in graph.nodes:
-        if (
-            node.op not in _BATCH_NORMS
-            or node.get("is_training", True)
-            or node.device_type != "CPU"
-        ):
+        if node.op not in BATCH_NORMS or node.get("is_training", True) or node.device_type != "CPU":
             continue
-        outputs = {
-            value.output for user in node.users for value in user.inputs if value.node is node
-        }
         activation = UNARY.get(node.get("activation_mode", "Identity"))
-        if outputs != {0} or len(node.inputs) != 5 or activation is None:
+        if node.used_outputs() != {0} or len(node.inputs) != 5 or activation is None:
             continue
         layout, inputs = node.get("data_format", "NHWC"), list(node.inputs)
         trailing = len(layout) - 2 if layout.startswith("NC") else 0
         y = _normalize(graph, node, node, operand(0, TYPES[node.get("T")]), inputs, trailing)
-        applied = _add(graph, node, f"{node.name}/apply", inputs, activation(y))
+        applied = add_formula(graph, node, f"{node.name}/apply", inputs, activation(y))
         applied.controls += node.controls
         graph.replace(node, applied)

@@ -87,6 +87,7 @@ def _gather(graph: Graph, nodes: list[Node]) -> None:
         nodes=serialized,
         outputs=[numbers[Value(node)] for node in outputs],
     )
+    gathered.shapes = [node.shape for node in outputs]
     for index, node in enumerate(outputs):
         graph.redirect(Value(node), Value(gathered, index))
     for node in nodes:

@@ -1,0 +1,101 @@
+"""The shape of a result is taken from its operands, so that it need not be stored."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_convxla._rewriter.graph import Graph, Node, Shape, Value
+from tf_convxla._rewriter.program import DTYPES, Step, walk
+
+_MOST_SOURCES = 4
+_NOT_ELEMENTWISE = ("sizes", "input")
+
+
+def _covers(shape: Shape, other: Shape) -> bool:
+    """Whether broadcasting it with the other is known to leave it as it is."""
+    if shape is None or other is None or len(other) > len(shape):
+        return other == ()
+    return all(b == 1 or 0 < b == a for a, b in zip(shape[::-1], other[::-1], strict=False))
+
+
+def _sources(node: Node, step: Step, known: Mapping[Node, dict[Value, str]]) -> dict[Value, str]:
+    """Values, with their types, whose shapes broadcast to the node's."""
+    own = {Value(node): step.type}
+    found: dict[Value, str] = {}
+    for inner in walk(step):
+        if inner.name in _NOT_ELEMENTWISE:
+            return own
+        if inner.name == "operand":
+            value = node.inputs[inner.numbers[0]]
+            found |= known.get(value.node, {value: inner.type})
+    for value in list(found):
+        if any(other != value and _covers(other.shape, value.shape) for other in found):
+            del found[value]
+    return found if 0 < len(found) <= _MOST_SOURCES else own
+
+
+def hoist(graph: Graph, formulas: Mapping[Node, Step]) -> None:
+    shapes = [n for n in graph.nodes if n.op == "Shape" and n.inputs[0].node in formulas]
+    known: dict[Node, dict[Value, str]] = {}
+    for node, step in formulas.items() if shapes else ():
+        is_stored = any(user not in formulas and user.op != "Shape" for user in node.users)
+        known[node] = {Value(node): step.type} if is_stored else _sources(node, step, known)
+    for shape in shapes:
+        if shape.inputs[0] not in (sources := known[shape.inputs[0].node]):
+            _replace(graph, shape, sources)
+
+
+def _replace(graph: Graph, shape: Node, sources: dict[Value, str]) -> None:
+    integers = tf.as_dtype(shape.get("out_type", tf.int32))
+
+    def add(op: str, *inputs: Value, **types: tf.DType) -> Value:
+        return Value(graph.add(shape, graph.new_name(shape.name), op, inputs, [shape], **types))
+
+    each = [add("Shape", v, T=DTYPES[type], out_type=integers) for v, type in sources.items()]
+    last = functools.reduce(functools.partial(add, "BroadcastArgs", T=integers), each).node
+    # A variable's update may come after its read by this path alone.
+    last.controls.append(shape.inputs[0].node)
+    graph.replace(shape, last)
+
+
+def spare_paddings(graph: Graph) -> None:
+    """Once convolutions pad by themselves, their gradients want only the padded image's shape."""
+    spared = {
+        node
+        for node in graph.nodes
+        if node.op in ("Pad", "PadV2")
+        and node.is_spare
+        and all(user.op in ("Shape", "ShapeN") for user in node.users)
+    }
+
+    def add(before: Node, op: str, inputs: list[Value], **attributes: Any) -> Node:
+        return graph.add(before, graph.new_name(before.name), op, inputs, [before], **attributes)
+
+    for pad in spared:
+        done = add(pad, "Identity", pad.inputs[:1], T=tf.as_dtype(pad.get("T")))
+        done.controls.append(pad.inputs[1].node)
+        done.shapes, done.is_spare = [pad.inputs[0].shape], True
+        graph.hand_over(pad, done)
+    for node in {user for pad in spared for user in pad.users}:
+        integers, each = tf.as_dtype(node.get("out_type", tf.int32)), []
+        for output, value in enumerate(node.inputs):
+            pad = value.node if value.node in spared else None
+            x = value if pad is None else pad.inputs[0]
+            shape = add(node, "Shape", [x], T=tf.as_dtype(node.get("T")), out_type=integers)
+            if pad is not None:
+                extra = add(node, "Const", [], dtype=integers)
+                total = np.sum(pad.inputs[1].constant(), axis=1)
+                extra.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(total, integers))
+                extra.controls += [shape, pad]
+                shape = add(node, "AddV2", [Value(shape), Value(extra)], T=integers)
+            shape.shapes = [Value(node, output).shape]
+            graph.redirect(Value(node, output), Value(shape))
+            each.append(shape)
+        done = add(node, "NoOp", [])
+        done.controls, done.is_spare = done.controls + each, True
+        graph.hand_over(node, done)

@@ -1,0 +1,135 @@
+"""The single batch norm op in training, and its gradient, as the nodes that they stand for."""
+
+from __future__ import annotations
+
+import tensorflow as tf
+
+from tf_convxla._rewriter.graph import Graph, Node, Value
+from tf_convxla._rewriter.program import TYPES, Step, apply, cast, operand, sizes
+from tf_convxla._rewriter.rules.remapped import add_formula, along_channels
+
+_FORWARD = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
+_GRADIENTS = ("FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3")
+_A, _B, _C = (operand(index, "f32") for index in range(3))
+
+
+class _Writer:
+    """Adds nodes in the place of one. Channels are float32 vectors, and images any float type."""
+
+    def __init__(self, graph: Graph, node: Node, x: Value, gamma: Value) -> None:
+        self._graph, self._node, self._x, self._gamma = graph, node, x, gamma
+        self.type = TYPES[node.get("T")]
+        layout = node.get("data_format", "NHWC")
+        self._axes = sizes(*(axis for axis, letter in enumerate(layout) if letter != "C"))
+        self._trailing = len(layout) - 1 - layout.index("C")
+
+    def _add(self, name: str, formula: Step, inputs: tuple[Value, ...], like: Value) -> Value:
+        node = self._node
+        added = add_formula(self._graph, node, f"{node.name}/{name}", list(inputs), formula, like)
+        added.controls, added.is_spare = list(node.controls), True
+        return Value(added)
+
+    def image(self, name: str, formula: Step, *inputs: Value) -> Value:
+        return self._add(name, formula, inputs, self._x)
+
+    def channels(self, name: str, formula: Step, *inputs: Value) -> Value:
+        return self._add(name, formula, inputs, self._gamma)
+
+    def along(self, index: int) -> Step:
+        return along_channels(index, "f32", self._trailing)
+
+    def widened(self, name: str, image: Value) -> Value:
+        return self.image(name, cast(operand(0, self.type), "f32"), image)
+
+    def reduce(self, kind: str, name: str, formula: Step, *inputs: Value) -> Value:
+        return self.channels(name, Step(kind, "f32", (formula, self._axes), (0,)), *inputs)
+
+    def centred(self, mean: Value) -> Value:
+        return self.image(
+            "centred", apply("sub", _A, self.along(1)), self.widened("x", self._x), mean
+        )
+
+    def inverse_root(self, variance: Value) -> Value:
+        formula = apply("rsqrt", apply("add", _A, self._node.get("epsilon", 1e-4)))
+        return self.channels("inverse_root", formula, variance)
+
+    def count(self) -> Value:
+        """Of the values that each channel has."""
+
+        def add(op: str, *inputs: Value, **types: tf.DType) -> Value:
+            name = self._graph.new_name(f"{self._node.name}/count")
+            node = self._graph.add(self._node, name, op, inputs, **types)
+            node.shapes, node.is_spare = [()], True
+            return Value(node)
+
+        all_values = add("Size", self._x, T=tf.as_dtype(self._node.get("T")), out_type=tf.int64)
+        channels = add("Size", self._gamma, T=tf.float32, out_type=tf.int64)
+        floats = (add("Cast", n, SrcT=tf.int64, DstT=tf.float32) for n in (all_values, channels))
+        return add("RealDiv", *floats, T=tf.float32)
+
+    def finish(self, *outputs: Value) -> None:
+        for index, value in enumerate(outputs):
+            self._graph.redirect(Value(self._node, index), value)
+        done = self._graph.add(
+            self._node, self._graph.new_name(f"{self._node.name}/done"), "NoOp", []
+        )
+        done.controls, done.is_spare = [value.node for value in outputs], True
+        self._graph.hand_over(self._node, done)
+
+
+def _expand_forward(graph: Graph, node: Node) -> None:
+    x, gamma, beta, *moving = node.inputs
+    w = _Writer(graph, node, x, gamma)
+    mean = w.reduce("average", "mean", _A, w.widened("x", x))
+    centred = w.centred(mean)
+    variance = w.reduce("average", "variance", apply("mul", _A, _A), centred)
+    factor = w.channels("factor", apply("mul", _A, _B), w.inverse_root(variance), gamma)
+    y = apply("add", apply("mul", _A, w.along(1)), w.along(2))
+    correction = apply("div", _B, apply("max", apply("sub", _B, 1), 1))
+    statistics = [mean, w.channels("unbiased", apply("mul", _A, correction), variance, w.count())]
+    if (rate := node.get("exponential_avg_factor", 1)) != 1:
+        blend = apply("add", apply("mul", _A, 1 - rate), apply("mul", _B, rate))
+        statistics = [
+            w.channels("moving", blend, *pair) for pair in zip(moving, statistics, strict=True)
+        ]
+    w.finish(w.image("apply", cast(y, w.type), centred, factor, beta), *statistics, mean, variance)
+
+
+def _expand_gradient(graph: Graph, node: Node) -> None:
+    given, x, gamma, mean, variance = node.inputs[:5]
+    w = _Writer(graph, node, x, gamma)
+    dy, centred, root = w.widened("dy", given), w.centred(mean), w.inverse_root(variance)
+    total = w.reduce("sum", "beta", _A, dy)
+    moment = w.reduce("sum", "moment", apply("mul", _A, _B), dy, centred)
+    of_gamma = w.channels("gamma", apply("mul", _A, _B), moment, root)
+    factor = w.channels("factor", apply("mul", _A, _B), root, gamma)
+    if node.get("is_training", True):
+        count = w.count()
+        shift = w.channels("shift", apply("div", _A, _B), total, count)
+        slope = w.channels("slope", apply("div", apply("mul", _A, _B), _C), of_gamma, root, count)
+        rest = apply("sub", apply("sub", _A, w.along(2)), apply("mul", _B, w.along(3)))
+        dy = w.image("rest", rest, dy, centred, shift, slope)
+    dx = w.image("x_gradient", cast(apply("mul", _A, w.along(1)), w.type), dy, factor)
+    w.finish(dx, of_gamma, total)
+
+
+def _is_taken(node: Node, ops: tuple[str, ...]) -> bool:
+    return node.op in ops and node.device_type == "CPU" and node.get("T") in TYPES
+
+
+def expand(graph: Graph) -> None:
+    """What the forward op saves for its gradient is each kernel's secret, so the two go together."""
+    gradients = {
+        n for n in graph.nodes if _is_taken(n, _GRADIENTS) and n.used_outputs() <= {0, 1, 2}
+    }
+    expanded: set[Node] = set()
+    for node in graph.nodes:
+        if _is_taken(node, _FORWARD) and node.get("is_training", True):
+            saved_for = (u for u in node.users for v in u.inputs if v.node is node and v.output > 2)
+            if gradients.issuperset(saved_for):
+                _expand_forward(graph, node)
+                expanded.add(node)
+        elif node in gradients and (
+            node.inputs[3].node in expanded or not node.get("is_training", True)
+        ):
+            _expand_gradient(graph, node)
