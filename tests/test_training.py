@@ -240,14 +240,16 @@ def test_batch_norm_with_its_activation_is_one_node_each_way():
 
 
 def test_other_batch_sizes_and_an_empty_one():
-    step = step_of(build(dense_block, (None, 4, 4, 8), "float32"), tf.TensorSpec([None, 4, 4, 8]))
-    for batch in (5, 1, 0, 5):
+    step = step_of(build(residual, (None, 4, 4, 8), "float32"), tf.TensorSpec([None, 4, 4, 8]))
+    for batch in (5, 1, 5):
         x = normal(batch, 4, 4, 8)
         tf_convxla.disable()
         expected = step(x)[:2]
         tf_convxla.enable()
         for a, b in zip(step(x), expected, strict=False):
             np.testing.assert_allclose(a, b, 1e-4, 1e-5)
+    y, gradient, *_ = step(normal(0, 4, 4, 8))
+    assert (y.shape, gradient.shape) == ((0, 4, 4, 5), (0, 4, 4, 8))
 
 
 def test_shapes_that_do_not_fit_are_an_error():

@@ -23,7 +23,7 @@ _ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
 
 class Weight:
     def __init__(self, variable: Any, layer: Any) -> None:
-        array = variable.numpy()
+        array = np.array(variable.numpy())
         self._shape = array.shape
         if isinstance(layer, keras.layers.DepthwiseConv2D) and array.ndim == 4:
             array = array.reshape(*array.shape[:2], 1, -1)
@@ -101,7 +101,7 @@ _LAYERS: dict[str, Callable[..., Any]] = {
     "Normalization": lambda n, x, *_: (x - _tensor(n.mean)) / _tensor(n.variance).sqrt(),
     "Rescaling": lambda layer, x: x * _tensor(layer.scale) + _tensor(layer.offset),
     "LayerScale": lambda _, x, gamma: x * gamma,
-    "Activation": lambda _, x: x,
+    **dict.fromkeys(("Activation", "Identity"), lambda _, x: x),
     "ReLU": lambda layer, x: x.relu() if layer.max_value is None else functional.relu6(x),
     "Dropout": _dropout,
     "Add": lambda _, *terms: functools.reduce(operator.add, terms),

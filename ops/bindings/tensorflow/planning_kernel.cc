@@ -2,10 +2,16 @@
 
 #include "ops/bindings/tensorflow/filter_sources.h"
 #include "ops/engine/engine.h"
+#include "tsl/platform/cpu_info.h"
+#include "tsl/profiler/lib/traceme.h"
 #include "xla/tsl/platform/threadpool.h"
 
 namespace convxla {
 namespace {
+
+// Two ops that each have work for every core only take turns on them, and spoil each other's
+// caches.
+constexpr int kThreadsThatOneOpFills = 8;
 
 template <class Sizes>
 void AppendSizes(const tf::Tensor& tensor, const char* name, Sizes& sizes) {
@@ -45,12 +51,22 @@ PlanningKernel::PlanningKernel(tf::OpKernelConstruction* context) : OpKernel(con
   tf::TryGetNodeAttr(def(), kTrainsAttribute, &trains_);
   tf::TryGetNodeAttr(def(), kKnownSourcesAttribute, &known_sources_);
   known_sources_.resize(num_inputs());
+  if (context->device_type() == tf::DEVICE_CPU) {
+    const int threads = context->device()->tensorflow_cpu_worker_threads()->num_threads;
+    runs_in_turn_ = threads >= tsl::port::NumSchedulableCPUs() && threads <= kThreadsThatOneOpFills;
+  }
   bool in_model = false;
   if (tf::TryGetNodeAttr(def(), kInModelAttribute, &in_model) && in_model)
     timing_ = Timing::kOnBudget;
 }
 
 void PlanningKernel::Compute(tf::OpKernelContext* context) {
+  // TensorFlow puts an op that runs in turn only in its most verbose profiles.
+  using tsl::profiler::TraceMe;
+  std::optional<TraceMe> trace;
+  if (runs_in_turn_ && TraceMe::Active(tsl::profiler::kInfo) &&
+      !TraceMe::Active(tsl::profiler::kVerbose))
+    trace.emplace([&] { return TraceString(*context, /*verbose=*/false); }, tsl::profiler::kInfo);
   const absl::Status status = AsStatus([&] { Run(context, *PlannedFor(context)); });
   if (!status.ok()) context->SetStatus(status);
 }

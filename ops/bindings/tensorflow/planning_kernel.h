@@ -19,6 +19,8 @@ class PlanningKernel : public tf::OpKernel {
  public:
   explicit PlanningKernel(tf::OpKernelConstruction* context);
   void Compute(tf::OpKernelContext* context) final;
+  // TensorFlow runs an op that says no on the thread that it is on, and so one after another.
+  bool IsExpensive() override { return !runs_in_turn_ && OpKernel::IsExpensive(); }
 
  protected:
   struct Planned {
@@ -46,7 +48,7 @@ class PlanningKernel : public tf::OpKernel {
   using Key = absl::InlinedVector<int64_t, 64>;
   std::shared_ptr<const Planned> PlannedFor(tf::OpKernelContext* context);
 
-  bool trains_ = false;
+  bool trains_ = false, runs_in_turn_ = false;
   std::vector<bool> known_sources_;
   std::mutex mutex_;
   // One eager kernel serves every layer with its attributes.

@@ -1,6 +1,7 @@
 #include "ops/cpu/elementwise/pass.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "ops/cpu/call.h"
 #include "ops/cpu/elementwise/pooling.h"
@@ -9,7 +10,7 @@
 namespace convxla::cpu {
 namespace {
 
-constexpr int64_t kTaskElements = 16 << 10;
+constexpr int64_t kTaskElements = 32 << 10;
 // Enough rows that a narrow piece of a concat fills a few blocks.
 constexpr int64_t kTaskRowsWithCuts = 96;
 constexpr int64_t kRowsToStore = 128;
@@ -32,11 +33,22 @@ class Pass::Runner {
       float floats[kMaxLanes];
     };
     thread_local std::vector<Line> lines;
-    thread_local std::vector<Value> values;
-    lines.resize(std::max<size_t>(lines.size(), pass.buffers_ * Pitch() / kMaxLanes));
-    values.assign(pass.instructions_.size(), {});
+    thread_local std::vector<Held> values;
+    thread_local std::vector<Stream> streams;
+    thread_local std::vector<const float*> ahead;
+    const size_t count = pass.instructions_.size();
+    lines.resize(std::max<size_t>(lines.size(), pass.buffer_floats_ / kMaxLanes));
+    values.assign(count, {});
+    streams.resize(std::max(streams.size(), count));
+    ahead.resize(std::max(ahead.size(), count));
     buffers_ = reinterpret_cast<float*>(lines.data());
-    values_ = values.data();
+    held_ = values.data(), streams_ = streams.data(), ahead_ = ahead.data();
+    for (size_t i = 0; i < count; ++i) {
+      const Instruction& instruction = pass.instructions_[i];
+      streams_[i] = instruction.kind == Instruction::kConstant
+                        ? Stream{instruction.copies.data(), 0}
+                        : Stream{Buffer(instruction), instruction.is_local ? 0 : -1};
+    }
   }
 
   // The block's sums over columns go to its rows of the results, from `sums_at` on.
@@ -44,42 +56,40 @@ class Pass::Runner {
     const std::vector<Instruction>& instructions = pass_.instructions_;
     const int64_t start = rows.begin * pass_.columns_ + columns.begin - data_.first_element;
     const bool contiguous = rows.size == 1 || columns.size == pass_.columns_;
-    for (size_t i = 0; i < instructions.size(); ++i) {
-      const Instruction& instruction = instructions[i];
-      Value& value = values_[i];
-      if (instruction.kind == Instruction::kConstant) {
-        value.stream = {instruction.copies.data(), 0};
-        continue;
-      }
-      const bool is_stored = instruction.result >= 0 && instruction.kind != Instruction::kSum;
-      const bool direct =
-          is_stored && contiguous && pass_.types_[instruction.result] == DType::kF32;
-      float* const to = direct ? Result(instruction) + start : Buffer(instruction);
-      const Range own = instruction.per_row ? Range{0, 1} : columns;
-      Stream from[3];
-      for (size_t k = 0; k < instruction.arguments.size(); ++k)
-        from[k] = values_[instruction.arguments[k]].stream;
-      value.stream = {to};
-      if (instruction.kind == Instruction::kKernel) {
-        instruction.kernel(to, from, rows.size * own.size);
-      } else if (instruction.kind == Instruction::kLoad) {
-        Load(instruction, rows, own, to, direct, value);
-      } else if (instruction.kind == Instruction::kRowMean) {
-        kernels_.elementwise.row_sums(to, from[0].data, rows.size, columns.size, columns.size);
-      } else if (instruction.kind == Instruction::kRepeat) {
-        kernels_.f32.gather({from[0].data, DType::kF32, rows.size, 1 & from[0].index_mask, own.size,
-                             0, to, own.size, own.size});
-      } else if (pass_.summed_rows_ > 1) {
-        from[instruction.arguments.size()] = {to};
-        instruction.kernel(to, from, rows.size * columns.size);
+    ahead_count_ = 0;
+    for (const int i : pass_.loads_) {
+      const Instruction& load = instructions[i];
+      streams_[i].data = Load(load, rows, load.per_row ? Range{0, 1} : columns, held_[i]);
+      if (streams_[i].data != Buffer(load) && load.views[0].row_stride() != 0 && !load.per_row)
+        ahead_[ahead_count_++] = streams_[i].data;
+    }
+    for (const int i : pass_.stores_) {
+      const Instruction& stored = instructions[i];
+      const bool direct = contiguous && pass_.types_[stored.result] == DType::kF32;
+      streams_[i].data = direct ? Result(stored) + start : Buffer(stored);
+      if (direct && std::count(ahead_, ahead_ + ahead_count_, streams_[i].data) == 0)
+        ahead_[ahead_count_++] = streams_[i].data;
+    }
+    for (const Segment& segment : pass_.segments_) {
+      const Instruction& first = instructions[segment.instructions.begin];
+      const Stream from = streams_[first.arguments[0]];
+      if (first.kind == Instruction::kKernel) {
+        RunChain(segment, rows.size * (first.per_row ? 1 : columns.size));
+      } else if (first.kind == Instruction::kRepeat) {
+        kernels_.f32.gather({from.data, DType::kF32, rows.size, 1 & from.index_mask, columns.size,
+                             0, Buffer(first), columns.size, columns.size});
+      } else if (first.kind == Instruction::kRowMean) {
+        kernels_.elementwise.row_sums(Buffer(first), from.data, rows.size, columns.size,
+                                      columns.size);
       } else {
-        kernels_.elementwise.row_sums(Result(instruction) + sums_at, from[0].data, rows.size,
-                                      columns.size, 1);
+        kernels_.elementwise.row_sums(Result(first) + sums_at, from.data, rows.size, columns.size,
+                                      1);
       }
-      if (is_stored && !direct) {
-        Store(instruction.result, value.stream.data, start, contiguous ? 1 : rows.size,
-              contiguous ? rows.size * columns.size : columns.size);
-      }
+    }
+    for (const int i : pass_.stores_) {
+      if (streams_[i].data != Buffer(instructions[i])) continue;
+      Store(instructions[i].result, streams_[i].data, start, contiguous ? 1 : rows.size,
+            contiguous ? rows.size * columns.size : columns.size);
     }
   }
 
@@ -87,12 +97,12 @@ class Pass::Runner {
   void SumRows(Range rows, Range columns, int64_t sums_at) {
     const int64_t height = std::min(rows.size, pass_.RowsInBlock(columns.size));
     for (const Instruction& sum : pass_.instructions_) {
-      if (sum.kind == Instruction::kSum) std::fill_n(Buffer(sum), height * columns.size, 0.f);
+      if (IsSum(sum)) std::fill_n(Buffer(sum), height * columns.size, 0.f);
     }
     for (int64_t row = rows.begin; row < rows.end(); row += height)
       RunBlock({row, std::min(height, rows.end() - row)}, columns);
     for (const Instruction& sum : pass_.instructions_) {
-      if (sum.kind != Instruction::kSum) continue;
+      if (!IsSum(sum)) continue;
       float* const block = Buffer(sum);
       for (int64_t left = height; left > 1; left -= left / 2) {
         const Stream halves[] = {{block}, {block + (left - left / 2) * columns.size}};
@@ -103,22 +113,40 @@ class Pass::Runner {
   }
 
  private:
-  struct Value {
-    Stream stream{};
-    // What a buffer of its own holds: so many copies of so many columns from that address.
-    const char* held_from = nullptr;
-    int64_t held_columns = 0, held_rows = 0;
+  // What a load's buffer has: so many rows of so many columns from that address.
+  struct Held {
+    const char* from = nullptr;
+    int64_t columns = 0, rows = 0;
   };
 
-  // An odd number of lines, so that buffers do not meet in the cache.
-  int64_t Pitch() const { return SpreadPitch(pass_.block_floats_); }
-  float* Buffer(const Instruction& of) const { return buffers_ + of.buffer * Pitch(); }
+  bool IsSum(const Instruction& of) const { return of.result >= 0 && !pass_.IsStored(of); }
+  float* Buffer(const Instruction& of) const { return buffers_ + of.buffer; }
   float* Result(const Instruction& of) const {
     return static_cast<float*>(data_.results[of.result]);
   }
 
-  void Load(const Instruction& load, Range rows, Range columns, float* to, bool must_copy,
-            Value& value) {
+  void RunChain(const Segment& segment, int64_t count) {
+    const int64_t whole = count & -(kChainVectors * kernels_.f32.lanes);
+    if (whole > 0) {
+      kernels_.elementwise.chain({segment.links.data(), static_cast<int64_t>(segment.links.size()),
+                                  streams_, ahead_, std::exchange(ahead_count_, 0), whole});
+    }
+    if (whole == count) return;
+    // The rest fits in a local buffer, and goes through one kernel after another.
+    const auto rest = [&](int i) { return streams_[i].data + (whole & streams_[i].index_mask); };
+    for (int64_t i = segment.instructions.begin; i < segment.instructions.end(); ++i) {
+      const Instruction& kernel = pass_.instructions_[i];
+      if (kernel.kind != Instruction::kKernel) continue;
+      Stream from[kMostArguments];
+      for (size_t k = 0; k < kernel.arguments.size(); ++k) from[k] = {rest(kernel.arguments[k])};
+      kernels_.elementwise.operations[kernel.function](const_cast<float*>(rest(i)), from,
+                                                       count - whole);
+    }
+  }
+
+  // Gives where the block is, with no gaps between its rows.
+  const float* Load(const Instruction& load, Range rows, Range columns, Held& held) {
+    float* const to = Buffer(load);
     const Shape& sizes = pass_.sizes_;
     // Within so many rows, every view steps evenly.
     const int64_t period = sizes[sizes.size() - 2];
@@ -126,21 +154,17 @@ class Pass::Runner {
     auto view = std::partition_point(load.views.begin(), load.views.end(), [&](const View& piece) {
       return piece.columns.end() <= columns.begin;
     });
-    if (first_run >= rows.size && view->columns.end() >= columns.end() && !must_copy) {
+    if (first_run >= rows.size && view->columns.end() >= columns.end()) {
       const char* const from =
           Address(data_, *view, view->Offset(sizes, rows.begin, columns.begin));
       if (view->type == DType::kF32 && (columns.size == 1 || view->column_stride() == 1) &&
           (rows.size == 1 || view->row_stride() == columns.size)) {
-        value.stream = {reinterpret_cast<const float*>(from)};
-        return;
+        return reinterpret_cast<const float*>(from);
       }
-      if (load.owns_buffer && value.held_from == from && value.held_columns == columns.size &&
-          value.held_rows >= rows.size) {
-        return;
-      }
-      value = {{to}, from, columns.size, rows.size};
+      if (held.from == from && held.columns == columns.size && held.rows >= rows.size) return to;
+      held = {from, columns.size, rows.size};
     } else {
-      value.held_from = nullptr;
+      held = {};
     }
     for (; view != load.views.end() && view->columns.begin < columns.end(); ++view) {
       const int64_t first = std::max(view->columns.begin, columns.begin);
@@ -152,6 +176,7 @@ class Pass::Runner {
              to + done * columns.size + first - columns.begin, columns.size, count});
       }
     }
+    return to;
   }
 
   void Store(int result, const float* block, int64_t start, int64_t rows, int64_t columns) const {
@@ -173,13 +198,18 @@ class Pass::Runner {
   const Data& data_;
   const Kernels& kernels_;
   float* buffers_;
-  Value* values_;
+  // These two are by instruction.
+  Stream* streams_;
+  Held* held_;
+  const float** ahead_;
+  int64_t ahead_count_ = 0;
 };
 
 int64_t Pass::RowsInBlock(int64_t columns) const {
-  // Whole vectors of rows leave the kernels no partial vector.
-  const int64_t fit = block_floats_ / columns;
-  return fit >= 2 * kMaxLanes ? fit & -kMaxLanes : fit;
+  // The fewest rows that leave a chain nothing over, or else whole vectors of rows.
+  const int64_t fit = block_floats_ / columns,
+                even = kConstantFloats / std::gcd<int64_t>(columns, kConstantFloats);
+  return fit >= even ? fit / even * even : fit >= 2 * kMaxLanes ? fit & -kMaxLanes : fit;
 }
 
 void Pass::Run(const Data& data, Range rows, Range columns) const {
@@ -255,7 +285,10 @@ void Pass::RunInFloat64(const Data& data, Range rows, Range columns) const {
           values[i] =
               LoadElement(Address(data, view, view.Offset(sizes_, row, column)), view.type, 0);
         } else if (instruction.kind == Instruction::kKernel) {
-          values[i] = Evaluate(instruction.operation, argument(0), argument(1), argument(2));
+          const Operation operation = instruction.function < kOperationCount
+                                          ? static_cast<Operation>(instruction.function)
+                                          : Operation::kCast;
+          values[i] = Evaluate(operation, argument(0), argument(1), argument(2));
         } else {
           values[i] = instruction.value;
         }

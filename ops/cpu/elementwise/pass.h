@@ -11,7 +11,8 @@
 namespace convxla::cpu {
 
 // The element-wise steps of a program, run in their order on one small block of the result after
-// another. Each step is a vector loop over float32 buffers that stay in the first-level cache.
+// another. A block's operands are gathered as float32 where they are not that already, and steps
+// that follow one another are a chain that works in registers.
 class Pass {
  public:
   // What it computes. The results are the stored steps and then the sums.
@@ -48,27 +49,38 @@ class Pass {
 
  private:
   struct Instruction {
-    enum Kind { kConstant, kLoad, kKernel, kRowMean, kRepeat, kSum } kind;
+    // A sum over rows is a kernel that adds each block to one that it keeps.
+    enum Kind { kConstant, kLoad, kKernel, kRowMean, kRepeat, kRowSum } kind;
     bool per_row = false;  // Has one value for each row.
     std::vector<int> arguments;
-    ElementwiseKernel kernel = nullptr;
-    Operation operation = Operation::kCast;  // These two are for float64.
+    int function = 0;  // Of a kernel.
     double value = 0;
     std::vector<float> copies;  // Of a constant.
     std::vector<View> views;
     int result = -1;
-    int buffer = -1;
-    bool owns_buffer = false;  // And so can keep a broadcast operand from block to block.
+    bool is_local = false;  // Only its own chain uses it, so its buffer holds just a few vectors.
+    int64_t buffer = 0;     // Where that begins.
+  };
+  // Instructions that run as one: a chain of kernels, or any other by itself.
+  struct Segment {
+    Range instructions;
+    std::vector<Link> links;
   };
   class Compiler;
   class Runner;
 
+  void FormSegments();
   void AssignBuffers();
+  bool IsStored(const Instruction& instruction) const {
+    return instruction.result >= 0 && instruction.result < static_cast<int>(types_.size());
+  }
   int64_t RowsInBlock(int64_t columns) const;
   void RunWithSums(const Data& data, CpuDevice& device) const;
   void RunInFloat64(const Data& data, Range rows, Range columns) const;
 
   std::vector<Instruction> instructions_;
+  std::vector<int> loads_, stores_;  // Among them. Loads come first in a block, and stores last.
+  std::vector<Segment> segments_;
   std::vector<DType> types_;  // Of the stored results.
   int sums_ = 0;
   int64_t summed_rows_ = 1;  // In each sum; 1 if it is over the columns.
@@ -77,8 +89,7 @@ class Pass {
   std::vector<int64_t>
       cuts_;  // Columns where a block ends, so that it reads one piece of a concat.
   bool has_row_mean_ = false, has_float64_ = false;
-  int buffers_ = 0;
-  int64_t block_floats_;
+  int64_t block_floats_, buffer_floats_ = 0;
   double cycles_per_element_ = 0;
 };
 

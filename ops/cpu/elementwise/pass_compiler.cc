@@ -8,17 +8,15 @@
 namespace convxla::cpu {
 namespace {
 
-// Half a dozen such buffers fit in the first-level cache, and a kernel's call is then a twentieth
-// of its time.
+// Half a dozen such buffers fit in the first-level cache.
 constexpr int64_t kBlockFloats = 1024;
-constexpr int kMostOwnedBuffers = 16;
 
 }  // namespace
 
 double CyclesPerVector(Operation operation) {
   const bool is_curve = operation >= Operation::kSqrt && operation <= Operation::kGelu &&
                         operation != Operation::kRelu && operation != Operation::kRelu6;
-  return is_curve ? 8 : operation == Operation::kDiv ? 4 : 1.5;
+  return is_curve ? 8 : operation == Operation::kDiv ? 4 : 1;
 }
 
 class Pass::Compiler {
@@ -74,22 +72,24 @@ class Pass::Compiler {
   int Stored(int step) {
     const int value = Value(step, false);
     const Instruction& instruction = pass_.instructions_[value];
-    const bool needs_copy = instruction.kind == Instruction::kConstant || instruction.result >= 0;
+    const bool needs_copy = instruction.kind != Instruction::kKernel || instruction.result >= 0;
     return needs_copy ? Apply(Operation::kCast, {value}, false) : value;
   }
 
-  // A sum over rows adds each block to one that it keeps.
   int Summed(int index) {
     const Step& step = program_[index];
     const bool is_product = step.Is(Operation::kMul) && step.type == DType::kF32 &&
                             uses_[index] == 1 && pass_.summed_rows_ > 1;
-    Instruction sum{Instruction::kSum};
+    std::vector<int> terms;
     for (const int term : is_product ? step.arguments : std::vector{index})
-      sum.arguments.push_back(Value(term, false));
-    if (pass_.instructions_[sum.arguments[0]].kind == Instruction::kConstant)
-      sum.arguments[0] = Apply(Operation::kCast, {sum.arguments[0]}, false);
-    sum.kernel = KernelOf(is_product ? Operation::kMulAdd : Operation::kAdd);
-    return Add(sum, CyclesPerVector(Operation::kAdd));
+      terms.push_back(Value(term, false));
+    if (pass_.summed_rows_ > 1) {
+      terms.push_back(pass_.instructions_.size());
+      return Apply(is_product ? Operation::kMulAdd : Operation::kAdd, terms, false);
+    }
+    if (pass_.instructions_[terms[0]].kind == Instruction::kConstant)
+      terms = {Apply(Operation::kCast, terms, false)};
+    return Add({Instruction::kRowSum, false, terms}, CyclesPerVector(Operation::kAdd));
   }
 
   int Add(Instruction instruction, double cycles_per_vector) {
@@ -99,9 +99,8 @@ class Pass::Compiler {
     return static_cast<int>(pass_.instructions_.size()) - 1;
   }
   int Apply(Operation operation, std::vector<int> arguments, bool per_row) {
-    return Add(
-        {Instruction::kKernel, per_row, std::move(arguments), KernelOf(operation), operation},
-        CyclesPerVector(operation));
+    return Add({Instruction::kKernel, per_row, std::move(arguments), static_cast<int>(operation)},
+               CyclesPerVector(operation));
   }
 
   // The instruction that gives a step's value, for each row or for each element.
@@ -153,12 +152,11 @@ class Pass::Compiler {
   }
 
   int Rounded(DType type, int value, bool per_row) {
-    const ElementwiseKernels& kernels = ActiveKernels().elementwise;
-    const ElementwiseKernel kernel = type == DType::kF16    ? kernels.round_to_f16
-                                     : type == DType::kBF16 ? kernels.round_to_bf16
-                                     : type == DType::kI8   ? kernels.truncate_to_i8
-                                                            : nullptr;
-    return kernel ? Add({Instruction::kKernel, per_row, {value}, kernel}, 3) : value;
+    const int function = type == DType::kF16    ? kRoundToF16
+                         : type == DType::kBF16 ? kRoundToBF16
+                         : type == DType::kI8   ? kTruncateToI8
+                                                : -1;
+    return function < 0 ? value : Add({Instruction::kKernel, per_row, {value}, function}, 3);
   }
 
   Pass& pass_;
@@ -204,39 +202,57 @@ Pass::Pass(const ShapedProgram& program, const Goal& goal, int given, bool keeps
   std::sort(cuts_.begin(), cuts_.end());
   block_floats_ =
       has_row_mean_ ? std::max(kBlockFloats, RoundUp(columns_, kMaxLanes)) : kBlockFloats;
+  FormSegments();
   AssignBuffers();
 }
 
-void Pass::AssignBuffers() {
-  std::vector<size_t> last_use(instructions_.size());
-  for (size_t i = 0; i < instructions_.size(); ++i) {
-    for (const int argument : instructions_[i].arguments) last_use[argument] = i;
-  }
-  std::vector<int> vacant;
-  int owned = 0;
-  for (size_t i = 0; i < instructions_.size(); ++i) {
+void Pass::FormSegments() {
+  Require(instructions_.size() < INT16_MAX, "a pass has too many steps");
+  // For each instruction: its segment, the kernel before it there, and whether it must be stored.
+  std::vector<int> segment_of(instructions_.size(), -1), held(instructions_.size(), -1);
+  std::vector<bool> leaves_registers(instructions_.size());
+  for (int i = 0, last = -1; i < static_cast<int>(instructions_.size()); ++i) {
     Instruction& instruction = instructions_[i];
+    if (instruction.kind == Instruction::kLoad) loads_.push_back(i);
+    if (instruction.kind < Instruction::kKernel) continue;
+    if (IsStored(instruction)) stores_.push_back(i);
+    const bool is_kernel = instruction.kind == Instruction::kKernel;
+    if (last >= 0 && is_kernel && instructions_[last].per_row == instruction.per_row) {
+      held[i] = last;
+    } else {
+      segments_.push_back({{i, 0}});
+    }
+    segments_.back().instructions.size = i + 1 - segments_.back().instructions.begin;
+    segment_of[i] = segments_.size() - 1;
+    instruction.is_local = is_kernel && instruction.result < 0;
+    leaves_registers[i] = !instruction.is_local;
+    bool takes_held = false;
+    for (const int argument : instruction.arguments) {
+      if (segment_of[argument] != segment_of[i]) instructions_[argument].is_local = false;
+      if (argument != held[i] || std::exchange(takes_held, true)) leaves_registers[argument] = true;
+    }
+    last = is_kernel ? i : -1;
+  }
+  for (size_t i = 0; i < instructions_.size(); ++i) {
+    const Instruction& instruction = instructions_[i];
+    if (instruction.kind != Instruction::kKernel) continue;
+    std::vector<int> others = instruction.arguments;
+    auto found = std::find(others.begin(), others.end(), held[i]);
+    Link link{0, -1, {-1, -1}, static_cast<int16_t>(leaves_registers[i] ? i : -1)};
+    if (found == others.end()) link.load = *(found = others.begin());
+    link.code = instruction.function * kMostArguments + (found - others.begin());
+    others.erase(found);
+    std::copy(others.begin(), others.end(), link.others);
+    segments_[segment_of[i]].links.push_back(link);
+  }
+}
+
+void Pass::AssignBuffers() {
+  for (Instruction& instruction : instructions_) {
     if (instruction.kind == Instruction::kConstant) continue;
-    const auto vacate = [&] {
-      for (const int argument : instruction.arguments) {
-        const Instruction& used = instructions_[argument];
-        if (last_use[argument] != i || used.buffer < 0 || used.owns_buffer) continue;
-        vacant.push_back(used.buffer);
-        last_use[argument] = 0;
-      }
-    };
-    const bool works_in_place = instruction.kind == Instruction::kKernel;
-    if (works_in_place) vacate();
-    const auto repeats = [](const View& view) { return view.row_stride() == 0; };
-    instruction.owns_buffer =
-        owned < kMostOwnedBuffers && !instruction.views.empty() &&
-        std::all_of(instruction.views.begin(), instruction.views.end(), repeats);
-    owned += instruction.owns_buffer;
-    instruction.owns_buffer |= instruction.kind == Instruction::kSum;
-    if (instruction.owns_buffer || vacant.empty()) vacant.push_back(buffers_++);
-    instruction.buffer = vacant.back();
-    vacant.pop_back();
-    if (!works_in_place) vacate();
+    instruction.buffer = buffer_floats_;
+    // An odd number of lines, so that buffers do not meet in the cache.
+    buffer_floats_ += instruction.is_local ? kConstantFloats : SpreadPitch(block_floats_);
   }
 }
 

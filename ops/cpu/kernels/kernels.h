@@ -24,11 +24,35 @@ constexpr int kMaxDotColumns = 4;
 // to[i] = operation(from[0][i], ...), for i < count. `to` may be one of the arguments.
 struct Stream {
   const float* data;
-  // All ones, or 0 for a constant, whose data is kConstantFloats copies of it.
+  // All ones, or less for data that repeats: 0 for a constant, which has kConstantFloats copies.
   int64_t index_mask = -1;
 };
-constexpr int kConstantFloats = 4 * kMaxLanes;
+constexpr int kChainVectors = 8;
+constexpr int kConstantFloats = kChainVectors * kMaxLanes;
 using ElementwiseKernel = void (*)(float* to, const Stream* from, int64_t count);
+
+// The functions that there are kernels for: each Operation, and then these.
+enum { kRoundToF16 = kOperationCount, kRoundToBF16, kTruncateToI8, kFunctionCount };
+
+// A chain applies one link after another to kChainVectors vectors, which stay in registers, and
+// then goes on to the next vectors. So memory is read while it computes.
+struct Link {
+  // kMostArguments times the function, plus which of its arguments is the value in the registers.
+  int16_t code;
+  // Positions of streams. The first is loaded into the registers beforehand, and the result goes to
+  // the last, unless they are -1.
+  int16_t load, others[2], store;
+};
+constexpr int kMostArguments = 3;
+struct Chain {
+  const Link* links;
+  int64_t link_count;
+  const Stream* streams;
+  // Those that come from memory or go there, to be requested ahead.
+  const float* const* ahead;
+  int64_t ahead_count;
+  int64_t count;  // A multiple of kChainVectors vectors.
+};
 
 struct Destination;
 // Finishes and stores float32 sums. Returns whether they were all finite.
@@ -198,8 +222,8 @@ struct WindowGradient {
 };
 
 struct ElementwiseKernels {
-  ElementwiseKernel operations[kOperationCount];  // The cast copies.
-  ElementwiseKernel round_to_f16, round_to_bf16, truncate_to_i8;
+  ElementwiseKernel operations[kFunctionCount];  // The cast copies.
+  void (*chain)(const Chain& chain);
   // to[r] is the sum of from's row r, over the divisor.
   void (*row_sums)(float* to, const float* from, int64_t rows, int64_t columns, float divisor);
   void (*sum)(const Window& window);

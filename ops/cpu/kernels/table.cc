@@ -7,6 +7,7 @@ void AddKernels(Kernels& kernels) {
   AddInt8Kernels(kernels);
   AddElementwiseKernels(kernels.elementwise);
   AddWindowKernels(kernels.elementwise);
+  kernels.elementwise.chain = RunChain;
   kernels.store = StoreRows;
   kernels.winograd = FindWinograd;
   kernels.depthwise = FindDepthwise;

@@ -29,6 +29,7 @@ constexpr bool kNativeHalf = kLanes >= 8 || HWY_ARCH_ARM_A64;
 void AddProductKernels(Kernels& kernels);
 void AddInt8Kernels(Kernels& kernels);
 void AddElementwiseKernels(ElementwiseKernels& kernels);
+void RunChain(const Chain& chain);
 void AddWindowKernels(ElementwiseKernels& kernels);
 void GatherFloats(const Gather& gather);
 void GatherDoubles(const Gather& gather);

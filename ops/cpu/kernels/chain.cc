@@ -1,0 +1,78 @@
+// An interpreter for element-wise operations whose one variable is a row of vector registers.
+#include "ops/cpu/kernels/operations.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace convxla::cpu::CONVXLA_ISA {
+namespace {
+
+constexpr int kStepFloats = kChainVectors * kLanes, kLineFloats = 16;
+// About as much as a core can have on its way from memory.
+constexpr int kFloatsAhead = 512;
+
+HWY_INLINE const float* At(const Chain& chain, int stream, int64_t i) {
+  return chain.streams[stream].data + (i & chain.streams[stream].index_mask);
+}
+
+// The registers are its argument number kHeld.
+template <class F, int kHeld>
+HWY_INLINE void Apply(const Chain& chain, const Link& link, int64_t i,
+                      Vector (&held)[kChainVectors]) {
+  if constexpr (kHeld >= F::kArguments) {
+    __builtin_unreachable();
+  } else {
+    const float* const first = F::kArguments > 1 ? At(chain, link.others[0], i) : nullptr;
+    const float* const second = F::kArguments > 2 ? At(chain, link.others[1], i) : nullptr;
+    CONVXLA_UNROLL for (int v = 0; v < kChainVectors; ++v) {
+      const Vector x = held[v];
+      const Vector y = F::kArguments > 1 ? hn::LoadU(Floats(), first + v * kLanes) : x;
+      const Vector z = F::kArguments > 2 ? hn::LoadU(Floats(), second + v * kLanes) : x;
+      held[v] = kHeld == 0 ? F::Of(x, y, z) : kHeld == 1 ? F::Of(y, x, z) : F::Of(y, z, x);
+    }
+  }
+}
+
+}  // namespace
+
+void RunChain(const Chain& given) {
+  const Chain chain = given;
+  const Floats d;
+  Vector held[kChainVectors];
+  CONVXLA_UNROLL for (Vector& vector : held) vector = hn::Zero(d);
+  for (int64_t i = 0; i < chain.count; i += kStepFloats) {
+    for (int64_t k = 0; k < chain.ahead_count; ++k) {
+      CONVXLA_UNROLL for (int line = 0; line < kStepFloats; line += kLineFloats)
+          __builtin_prefetch(chain.ahead[k] + i + kFloatsAhead + line);
+    }
+    for (const Link* link = chain.links; link != chain.links + chain.link_count; ++link) {
+      if (link->load >= 0) {
+        const float* const from = At(chain, link->load, i);
+        CONVXLA_UNROLL for (int v = 0; v < kChainVectors; ++v) held[v] =
+            hn::LoadU(d, from + v * kLanes);
+      }
+#define CONVXLA_CASE(function, position, ...)                  \
+  case static_cast<int>(function) * kMostArguments + position: \
+    Apply<__VA_ARGS__, position>(chain, *link, i, held);       \
+    break;
+#define CONVXLA_CASES(enumerator, name, arguments)          \
+  CONVXLA_CASE(Op::enumerator, 0, Function<Op::enumerator>) \
+  CONVXLA_CASE(Op::enumerator, 1, Function<Op::enumerator>) \
+  CONVXLA_CASE(Op::enumerator, 2, Function<Op::enumerator>)
+      switch (link->code) {
+        CONVXLA_OPERATIONS(CONVXLA_CASES)
+        CONVXLA_CASE(kRoundToF16, 0, RoundTo<hwy::float16_t>)
+        CONVXLA_CASE(kRoundToBF16, 0, RoundTo<hwy::bfloat16_t>)
+        CONVXLA_CASE(kTruncateToI8, 0, RoundTo<int8_t>)
+        default:
+          __builtin_unreachable();
+      }
+      if (link->store >= 0) {
+        float* const to = const_cast<float*>(At(chain, link->store, i));
+        CONVXLA_UNROLL for (int v = 0; v < kChainVectors; ++v)
+            hn::StoreU(held[v], d, to + v * kLanes);
+      }
+    }
+  }
+}
+
+}  // namespace convxla::cpu::CONVXLA_ISA
+HWY_AFTER_NAMESPACE();
