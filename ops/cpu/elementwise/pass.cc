@@ -10,12 +10,15 @@
 namespace convxla::cpu {
 namespace {
 
-constexpr int64_t kTaskElements = 32 << 10;
+// A task gathers its operands anew, so tasks are large, unless the workers would then be uneven.
+constexpr int64_t kLeastTaskElements = 16 << 10, kMostTaskElements = 64 << 10, kTasksPerThread = 8;
 // Enough rows that a narrow piece of a concat fills a few blocks.
 constexpr int64_t kTaskRowsWithCuts = 96;
 constexpr int64_t kRowsToStore = 128;
 // So many blocks are added one after another. From there on, sums are taken as a tree.
-constexpr int64_t kBlocksInSum = 32;
+constexpr int64_t kBlocksInSum = 64;
+// The number of threads must have no say in how a sum is cut.
+constexpr int64_t kLeastSumTasks = 16;
 
 const char* Address(const Pass::Data& data, const View& view, int64_t offset) {
   const bool given = view.input < 0;
@@ -226,10 +229,11 @@ void Pass::Run(const Data& data, Range rows, Range columns) const {
 
 void Pass::RunAll(const Data& data, CpuDevice& device) const {
   if (sums_ > 0) return RunWithSums(data, device);
-  const Split columns =
-      Split::Even(columns_, has_row_mean_ ? RoundUp(columns_, 64) : kTaskElements, 64);
-  const Split rows = Split::Even(
-      rows_, std::max(kTaskElements / columns_, cuts_.size() > 1 ? kTaskRowsWithCuts : 1));
+  const int64_t elements = std::clamp(rows_ * columns_ / (kTasksPerThread * device.threads()),
+                                      kLeastTaskElements, kMostTaskElements);
+  const Split columns = Split::Even(columns_, has_row_mean_ ? RoundUp(columns_, 64) : elements, 64);
+  const Split rows =
+      Split::Even(rows_, std::max(elements / columns_, cuts_.size() > 1 ? kTaskRowsWithCuts : 1));
   const int workers = WorkersFor(cycles_per_element_ * rows_ * columns_, device.threads());
   device.ParallelFor(this, rows.count() * columns.count(), workers, [&](int64_t task, int) {
     Run(data, rows[task / columns.count()], columns[task % columns.count()]);
@@ -239,9 +243,13 @@ void Pass::RunAll(const Data& data, CpuDevice& device) const {
 // Each task leaves a part of each of its sums, and then the parts are added.
 void Pass::RunWithSums(const Data& data, CpuDevice& device) const {
   const bool over_rows = summed_rows_ > 1;
-  const Split columns = Split::Even(columns_, block_floats_, kMaxLanes);
-  const int64_t height = RowsInBlock(columns.block), groups = over_rows ? rows_ / summed_rows_ : 1;
-  const Split rows = Split::Even(rows_ / groups, kBlocksInSum * height, height);
+  const Split columns = Split::Even(columns_, block_floats_, kConstantFloats);
+  const int64_t height = RowsInBlock(columns[0].size),
+                groups = over_rows ? rows_ / summed_rows_ : 1;
+  const int64_t elements = std::max(rows_ * columns_ / kLeastSumTasks, kLeastTaskElements);
+  const int64_t blocks =
+      std::clamp<int64_t>(elements / (height * columns[0].size), 1, kBlocksInSum);
+  const Split rows = Split::Even(rows_ / groups, blocks * height, height);
   const int64_t parts = over_rows ? rows.count() : columns.count();
   const int64_t width = over_rows ? columns_ : rows_, floats = groups * parts * width;
 

@@ -6,8 +6,8 @@ namespace convxla::cpu::CONVXLA_ISA {
 namespace {
 
 constexpr int kStepFloats = kChainVectors * kLanes, kLineFloats = 16;
-// About as much as a core can have on its way from memory.
-constexpr int kFloatsAhead = 512;
+// Lines are requested into the second-level cache, which can wait for more of them than the first.
+constexpr int kFloatsAhead = 2048, kSecondLevel = 2;
 
 HWY_INLINE const float* At(const Chain& chain, int stream, int64_t i) {
   return chain.streams[stream].data + (i & chain.streams[stream].index_mask);
@@ -41,7 +41,7 @@ void RunChain(const Chain& given) {
   for (int64_t i = 0; i < chain.count; i += kStepFloats) {
     for (int64_t k = 0; k < chain.ahead_count; ++k) {
       CONVXLA_UNROLL for (int line = 0; line < kStepFloats; line += kLineFloats)
-          __builtin_prefetch(chain.ahead[k] + i + kFloatsAhead + line);
+          __builtin_prefetch(chain.ahead[k] + i + kFloatsAhead + line, 0, kSecondLevel);
     }
     for (const Link* link = chain.links; link != chain.links + chain.link_count; ++link) {
       if (link->load >= 0) {
