@@ -31,8 +31,8 @@ def test_random_problems(instruction_set, kind):
     for seed in range(200):
         case = random_case(seed, (*FLOATS, "i32"))
         runs.update(check_all(case, kind, 1 + seed % 3, skip=["naive"] if seed % 8 else []))
-    # What these take depends on the processor, and they have tests of their own.
-    particular = {"gemm_2", "direct_2", "onednn"}
+    # These take few of the problems, or what depends on the processor, and have tests of their own.
+    particular = {"gemm_few_rows", "gemm_2", "direct_2", "onednn"}
     assert all(runs[name] >= 8 for name in set(engine.ALGORITHMS) - particular), runs
 
 
@@ -83,6 +83,11 @@ def test_every_edge_of_the_register_tiles_is_exact(instruction_set):
     for depth in range(1, 19):
         names |= check_exactly(Case.square(1, 7, depth, 64)) | check_exactly(row(26, depth, 128))
     assert names >= {"gemm", "gemm_2", "direct", "direct_2"}
+
+
+def test_a_product_of_few_rows_is_exact(instruction_set):
+    for rows, depth, columns in ((1, 7, 1), (3, 1025, 67), (16, 2100, 200), (9, 16, 4100)):
+        assert "gemm_few_rows" in check_exactly(row(rows, depth, columns), threads=2)
 
 
 @pytest.mark.parametrize(("taps", "stride"), [(2, 1), (3, 1), (3, 2), (5, 1), (5, 2), (7, 1)])

@@ -93,6 +93,8 @@ def stock(x, w, bias, side, scale, side_scale, activation="elu", slope=0.3):
         return tf.where(y > 0, y, slope * y)
     if activation == "hard_silu":
         return y * tf.nn.relu6(y + 3) / 6
+    if activation == "gelu":  # tf.nn.gelu rounds its constant to float32.
+        return y * tf.math.erfc(-y * 0.5**0.5) / 2
     return getattr(tf.nn, activation)(y) if activation else y
 
 

@@ -98,7 +98,7 @@ def test_transpose_and_depthwise_match_stock(mode):
         ([None, 9, None, 4], [3, 3, 2, 6], "VALID", [None, 4, None, 6]),
         ([2, 9, 8, None], [None, None, None, 6], "SAME", [2, 5, 4, 6]),
         ([5, 2, 9, 8, 4], None, "VALID", [5, 2, None, None, None]),
-        (None, [3, 3, 2, 6], "SAME", None),
+        (None, [3, 3, 2, 6], "SAME", [None, None, None, 6]),
     ],
 )
 def test_unknown_dimensions(input, filters, padding, expected):

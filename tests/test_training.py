@@ -300,6 +300,55 @@ def test_fit_follows_stock(optimizer, steps_per_execution):
     assert actual["accuracy"][-1] >= max(expected["accuracy"][-1] - 0.02, 0.8)
 
 
+class Descent:
+    """A filter and its momentum, with a step that gives the filter from before and after."""
+
+    def __init__(self):
+        self.w, self.velocity = tf.Variable(normal(1, 1, 8, 8)), tf.Variable(tf.zeros([1, 1, 8, 8]))
+
+    def step(self, x):
+        before = self.w.read_value()
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.tanh(tf.nn.conv2d(x, self.w, 1, "SAME")))
+        self.velocity.assign(0.5 * self.velocity + tape.gradient(loss, self.w))
+        self.w.assign_sub(0.01 * self.velocity)
+        return before, self.w.read_value(), self.velocity.read_value()
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_an_update_changes_no_value_that_was_read(sparse):
+    def run():
+        descent, x, values = Descent(), normal(2, 3, 3, 8), []
+        step = tf.function(descent.step)
+        for _ in range(4):
+            values += [tf.identity(descent.velocity), *step(x)]
+            if sparse:
+                descent.velocity.scatter_nd_add([[0, 0, 1, 2]], [1.0])
+        return values, ops_run(step, x)
+
+    expected, _ = run()
+    tf_convxla.enable()
+    actual, ops = run()
+    np.testing.assert_allclose(actual, expected, 1e-5, 1e-5)
+    assert UPDATING in ops and not any(op.startswith("Assign") for op in ops)
+
+
+def test_a_session_trains_whatever_else_it_fetches():
+    def run():
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            w = tf.Variable(normal(1, 1, 8, 8))
+            y = tf.tanh(tf.nn.conv2d(tf.Variable(normal(2, 3, 3, 8)), w, 1, "SAME"))
+            change = 0.01 * tf.gradients(tf.reduce_sum(y), w)[0]
+            update = w.assign_sub(change, read_value=False)
+            session.run(tf.compat.v1.global_variables_initializer())
+            session.run(update)
+            return session.run([change, update])[0], session.run(update), session.run(w)
+
+    expected = run()
+    tf_convxla.enable()
+    np.testing.assert_allclose(run()[::2], expected[::2], 1e-5, 1e-6)
+
+
 def test_a_loaded_saved_model_trains(tmp_path):
     model, module = build(residual, (None, 6, 6, 8), "float32"), tf.Module()
     module.weights = [weight.value for weight in model.weights]
@@ -325,6 +374,23 @@ def run_script(script, *arguments):
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+def test_the_same_bits_for_any_number_of_threads():
+    script = """
+        import hashlib, sys, keras, numpy as np, tensorflow as tf, tf_convxla
+        tf.config.threading.set_intra_op_parallelism_threads(int(sys.argv[1]))
+        tf.config.experimental.enable_op_determinism()
+        tf_convxla.enable()
+        keras.utils.set_random_seed(0)
+        x = np.random.default_rng(0).normal(size=(8, 48, 48, 24)).astype("f")
+        norms = keras.layers.BatchNormalization(), keras.layers.GroupNormalization(4)
+        model = keras.Sequential([keras.layers.Conv2D(24, 1, activation="silu"), *norms])
+        model.compile("adam", "mse")
+        model.fit(x, x, batch_size=8, epochs=2, verbose=0)
+        print(hashlib.sha256(np.concatenate(model.get_weights(), None)).hexdigest())
+    """
+    assert run_script(script, 1) == run_script(script, 5)
 
 
 def test_replicas_with_synchronized_batch_norm():

@@ -161,6 +161,12 @@ class OneDnnAlgorithm : public Algorithm {
     if (std::max({problem.input().bytes(), problem.filter().bytes(), problem.output().bytes()}) >>
         30)
       return "takes tensors of under 1 GiB";
+    // Its kernels take channels in pairs. The odd one's partner is the next group's, times zero,
+    // which lets a NaN across.
+    const int64_t summed =
+        problem.is_forward() ? problem.group_in_channels() : problem.group_out_channels();
+    if (problem.type == DType::kBF16 && problem.groups > 1 && summed > 1 && summed % 2 == 1)
+      return "takes no odd number of channels in a bfloat16 group";
     // Its running sums are float32 from end to end.
     constexpr int64_t kLongestAccurateSum = 1 << 16;
     if (problem.sum_length() > kLongestAccurateSum)
