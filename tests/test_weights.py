@@ -92,6 +92,14 @@ def test_gradients_flow_through_a_function_that_also_runs_plainly():
     on_and_off(step, X)
 
 
+@pytest.mark.parametrize("jit_compile", [None, False])
+def test_variables_go_into_a_function_as_one_argument(jit_compile):
+    tf_convxla.enable()
+    kernels = kernels_run(tf.function(network(), jit_compile=jit_compile), X)
+    assert all(name.startswith("call/") for name, op in kernels if op == "ConvxlaRegion")
+    assert "ConvxlaRegion" in dict(kernels).values()
+
+
 def test_other_captures_and_structured_results_are_kept():
     model, shift = network(), normal(64, 64)
     table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["a"], [2.0]), 0.0)

@@ -112,7 +112,8 @@ class _BundledCall:
 
 def _bundled_call(function: Any, captured: Sequence[Any]) -> _BundledCall | None:
     # A function with attributes, such as jit_compile, may not be inlined.
-    if function._attrs or not _convolves(function._inference_function):
+    is_plain = function._attrs in ({}, {"_XlaMustCompile": tf.compat.v1.AttrValue(b=False)})
+    if not is_plain or not _convolves(function._inference_function):
         return None
     variables = {at: type for at, x in enumerate(captured) if (type := _variable_type(x))}
     if len(variables) < _LEAST_VARIABLES:

@@ -9,8 +9,8 @@
 namespace convxla {
 namespace {
 
-// Two ops that each have work for every core only take turns on them, and spoil each other's
-// caches.
+// In training, a convolution's two gradients are ready at once. If each has work for every core,
+// they only take turns on them, and spoil each other's caches.
 constexpr int kThreadsThatOneOpFills = 8;
 
 template <class Sizes>
@@ -53,7 +53,8 @@ PlanningKernel::PlanningKernel(tf::OpKernelConstruction* context) : OpKernel(con
   known_sources_.resize(num_inputs());
   if (context->device_type() == tf::DEVICE_CPU) {
     const int threads = context->device()->tensorflow_cpu_worker_threads()->num_threads;
-    runs_in_turn_ = threads >= tsl::port::NumSchedulableCPUs() && threads <= kThreadsThatOneOpFills;
+    runs_in_turn_ =
+        trains_ && threads >= tsl::port::NumSchedulableCPUs() && threads <= kThreadsThatOneOpFills;
   }
   bool in_model = false;
   if (tf::TryGetNodeAttr(def(), kInModelAttribute, &in_model) && in_model)
