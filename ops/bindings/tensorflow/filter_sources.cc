@@ -40,13 +40,13 @@ class FilterSourcePass : public tf::GraphOptimizationPass {
       const std::string& op = node->type_string();
       if (absl::StartsWith(op, "Convxla") && node->num_inputs() > 1) ours.push_back(node);
       trains |= absl::StrContains(op, "BackpropFilter");
-      fused |= op == "ConvxlaRegion";
+      fused |= op == "ConvxlaRegion" || absl::EndsWith(op, "Sweeps");
       if (absl::StartsWith(op, "Inplace")) in_place_ops_seen = true;
       if (absl::c_any_of(node->output_types(), tf::IsRefType)) reference_variables_seen = true;
     }
     for (tf::Node* node : ours) {
       node->AddAttr(kTrainsAttribute, trains);
-      node->AddAttr(kInModelAttribute, fused && !trains);
+      node->AddAttr(kInModelAttribute, fused);
       std::vector<bool> known;
       for (int i = 0; i < node->num_inputs(); ++i) known.push_back(HasKnownSource(node, i));
       node->AddAttr(kKnownSourcesAttribute, known);

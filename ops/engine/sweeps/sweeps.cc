@@ -61,7 +61,8 @@ struct Sweeps::Planned {
 };
 
 Sweeps::Sweeps(const Program& program, const std::vector<Shape>& inputs,
-               const std::vector<int>& results) {
+               const std::vector<int>& results)
+    : inputs_(inputs.size()) {
   const ShapedProgram shaped(program, inputs);
   Values values = Lower(shaped, results);
   const std::vector<Sweep> sweeps = Schedule(values);
@@ -119,6 +120,8 @@ int Sweeps::CountPasses(int64_t elements) const {
 }
 
 void Sweeps::Run(void* const* buffers, Device& device) const {
+  for (size_t i = 0; i < rooms_.size(); ++i)
+    cpu::AdviseHugePages(buffers[inputs_ + i], rooms_[i].elements * SizeOf(rooms_[i].type));
   std::vector<void*> own;
   for (const auto& planned : passes_) {
     own.clear();

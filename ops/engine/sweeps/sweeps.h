@@ -38,6 +38,7 @@ class Sweeps {
  private:
   struct Planned;
 
+  size_t inputs_;
   std::vector<std::unique_ptr<Planned>> passes_;
   std::vector<Room> rooms_;
   std::vector<Result> results_;
