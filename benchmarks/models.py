@@ -46,7 +46,8 @@ def _measure(name: str, batch: int, training: bool, peers: list[str]) -> Row:
     with contextlib.ExitStack() as stack:
         team = workers(stack, OURS, *peers)
         request = ("model", name, training, batch)
-        tolerance = 5e-2 if training else 1e-4
+        # Rounding flips some ReLUs, and a deep, untrained network's gradient is sensitive to that.
+        tolerance = 0.2 if training else 1e-4
         outcomes = race(team, request, rounds=7, seconds=0.2, cap=180, tolerance=tolerance)
         _, stock = min((t, p) for p in _STOCK if isinstance(t := outcomes.get(p), float))
         measures = ("first_call", "peak_memory")

@@ -1,6 +1,8 @@
 """Training steps under enable(): each gradient and statistic against float64, and what fuses."""
 
 import collections
+import concurrent.futures
+import socket
 import subprocess
 import sys
 import textwrap
@@ -371,7 +373,7 @@ def test_a_loaded_saved_model_trains(tmp_path):
 
 def run_script(script, *arguments):
     command = [sys.executable, "-c", textwrap.dedent(script), *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    result = subprocess.run(command, capture_output=True, text=True, check=False, timeout=120)
     assert result.returncode == 0, result.stderr
     return result.stdout
 
@@ -391,6 +393,37 @@ def test_the_same_bits_for_any_number_of_threads():
         print(hashlib.sha256(np.concatenate(model.get_weights(), None)).hexdigest())
     """
     assert run_script(script, 1) == run_script(script, 5)
+
+
+def test_two_processes_with_synchronized_batch_norm():
+    script = """
+        import json, os, sys, warnings
+        cluster = {"worker": [f"localhost:{port}" for port in sys.argv[2:]]}
+        task = {"type": "worker", "index": int(sys.argv[1])}
+        os.environ["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": task})
+        import keras, numpy as np, tensorflow as tf, tf_convxla
+        warnings.filterwarnings("error", "tf_convxla")
+        strategy = tf.distribute.MultiWorkerMirroredStrategy()
+        x = tf.random.stateless_normal((4, 6, 6, 4), (task["index"], 0))
+        with strategy.scope():
+            conv, norm = keras.layers.Conv2D(8, 1), keras.layers.BatchNormalization(synchronized=True)
+            conv.build(x.shape), norm.build((4, 6, 6, 8))
+
+        def gradient():
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(tf.tanh(norm(conv(x), training=True)))
+            return tape.gradient(loss, conv.kernel)
+
+        step = tf.function(lambda: strategy.reduce("sum", strategy.run(gradient), None))
+        expected = step()
+        tf_convxla.enable()
+        np.testing.assert_allclose(step(), expected, 1e-4, 1e-4)
+        assert tf_convxla.autotune.stats().runs > 0
+    """
+    with socket.create_server(("localhost", 0)) as a, socket.create_server(("localhost", 0)) as b:
+        ports = a.getsockname()[1], b.getsockname()[1]
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda index: run_script(script, index, *ports), range(2)))
 
 
 def test_replicas_with_synchronized_batch_norm():

@@ -12,7 +12,7 @@ namespace convxla {
 // A boolean attribute that a graph pass gives our nodes just before they run: the graph takes a
 // filter gradient, so its filters are about to change.
 constexpr char kTrainsAttribute[] = "_convxla_trains";
-// Another: the graph is one for inference that the rewriter has fused.
+// Another: the graph is one that the rewriter has fused.
 constexpr char kInModelAttribute[] = "_convxla_in_model";
 // Another, for each input: it is a constant or comes from resource variables alone.
 constexpr char kKnownSourcesAttribute[] = "_convxla_known_sources";
