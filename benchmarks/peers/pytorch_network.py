@@ -97,7 +97,9 @@ _LAYERS: dict[str, Callable[..., Any]] = {
     "Conv2DTranspose": _transpose,
     "Dense": lambda _, x, *weights: functional.linear(x, *weights),
     "BatchNormalization": _batch_norm,
-    "LayerNormalization": lambda n, x, *w: functional.layer_norm(x, x.shape[-1:], *w, n.epsilon),
+    "LayerNormalization": lambda n, x, a, b: functional.layer_norm(
+        x, x.shape[-1:], a, b, n.epsilon
+    ),
     "Normalization": lambda n, x, *_: (x - _tensor(n.mean)) / _tensor(n.variance).sqrt(),
     "Rescaling": lambda layer, x: x * _tensor(layer.scale) + _tensor(layer.offset),
     "LayerScale": lambda _, x, gamma: x * gamma,

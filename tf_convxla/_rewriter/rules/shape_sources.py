@@ -6,7 +6,6 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tf_convxla._rewriter.graph import Graph, Node, Shape, Value
@@ -84,12 +83,13 @@ def spare_paddings(graph: Graph) -> None:
     for node in {user for pad in spared for user in pad.users}:
         integers, each = tf.as_dtype(node.get("out_type", tf.int32)), []
         for output, value in enumerate(node.inputs):
-            pad = value.node if value.node in spared else None
-            x = value if pad is None else pad.inputs[0]
+            pad = value.node
+            pairs = pad.inputs[1].constant() if pad in spared else None
+            x = value if pairs is None else pad.inputs[0]
             shape = add(node, "Shape", [x], T=tf.as_dtype(node.get("T")), out_type=integers)
-            if pad is not None:
+            if pairs is not None:
                 extra = add(node, "Const", [], dtype=integers)
-                total = np.sum(pad.inputs[1].constant(), axis=1)
+                total = pairs.sum(axis=1)
                 extra.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(total, integers))
                 extra.controls += [shape, pad]
                 shape = add(node, "AddV2", [Value(shape), Value(extra)], T=integers)

@@ -132,7 +132,8 @@ class _Survey:
         elif name in (*_SUMS, "crop"):
             size = min(size, self._size(Value(node)))
         self._sizes[node] = size
-        cone, sources = {node}, set()
+        cone = {node}
+        sources: set[Value] = set()
         for value in operands:
             is_virtual = value.node in self.virtual
             cone |= self.cones[value.node] if is_virtual else set()

@@ -32,9 +32,10 @@ def take(graph: Graph) -> None:
                 uses[value].append(node)
     for users in uses.values():
         reads = [node for node in users if node.op == "ReadVariableOp"]
-        write, *others = [node for node in users if node.op != "ReadVariableOp"] or [None]
-        if write is None or others or not reads or not _fits(write, reads[0]):
+        others = [node for node in users if node.op != "ReadVariableOp"]
+        if len(others) != 1 or not reads or not _fits(others[0], reads[0]):
             continue
+        (write,) = others
         write.formula, write.shapes = _FORMULAS[write.op], reads[0].shapes
         for read in reads:
             if read.controls == [write]:
