@@ -49,7 +49,7 @@ bench: build $(VENV)/.peers
 	$(BAZEL) build $(TF_CONVXLA_BAZEL_OPTIONS) //benchmarks:balance
 	$(BIN)/python -m benchmarks.cores bazel-bin/benchmarks/balance
 	$(BIN)/python -m benchmarks.models --chart docs/models.png
-	$(BIN)/python -m benchmarks.models --training --chart docs/training.png
+	$(BIN)/python -m benchmarks.models --training
 	$(BIN)/python -m benchmarks.serving
 	$(BIN)/python -m benchmarks.picker
 	$(BIN)/python -m benchmarks.features
