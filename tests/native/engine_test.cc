@@ -98,7 +98,7 @@ class Fixture {
     FilterWatch watch;
     const auto ignore = [](void*) {};
     const Primitive::Keeping keeping{
-        watch, {operands_.filter, ignore, ignore, [](void*) { return false; }}};
+        &watch, {operands_.filter, ignore, ignore, [](void*) { return false; }}};
     const auto run = [&] {
       device.Fill(result, shape_.bytes(), 0x7b);
       primitive.Run(operands_, {algorithm}, device, nullptr,
