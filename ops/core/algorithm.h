@@ -58,6 +58,9 @@ class Algorithm {
 
   // Why it does not take the problem, or "" if it does. What it takes, it must solve.
   virtual std::string Refusal(const Problem& problem, const Resources& resources) const = 0;
+  // For a problem that it takes: whether, along one of problem.axes, the last bits of a result
+  // depend on values outside its window.
+  virtual bool Mixes(const Problem&, int /*axis*/) const { return traits_.transform; }
   // For a problem that it takes. The result may refer to this algorithm.
   virtual std::unique_ptr<Executable> Compile(const Problem& problem,
                                               const Resources& resources) const = 0;

@@ -26,6 +26,8 @@ struct Axis {
 
   int64_t window() const { return (filter - 1) * dilation + 1; }
   int64_t output() const { return (input + pad_low + pad_high - window() + stride) / stride; }
+  // Whether it is padded so that no output sees an input that is later than its own stride.
+  bool is_causal() const { return pad_high == 0 && pad_low > 0 && pad_low >= window() - stride; }
 };
 
 // The structure of activation(scale * conv + side_scale * side_input + bias). The numbers

@@ -55,11 +55,13 @@ int Workers(const Problem& problem, const Resources& resources) {
   return WorkersFor(cycles, resources.threads);
 }
 
-Call::Call(const Problem& problem, const Operands& operands, void* scratch, Device& device)
+Call::Call(const Problem& problem, const Operands& operands, void* scratch, Device& device,
+           Flaws* flaws)
     : problem_(problem),
       operands_(operands),
       scratch_(scratch),
       device_(device),
+      flaws_(flaws),
       input_(problem.kind == Kind::kBackwardInput ? operands.output : operands.input),
       element_bytes_(SizeOf(problem.type)),
       channel_step_(problem.layout == Layout::kChannelsLast ? 1 : problem.result().strides[4]),

@@ -4,6 +4,7 @@
 #include "ops/core/algorithm.h"
 #include "ops/cpu/blocking.h"
 #include "ops/cpu/correlation.h"
+#include "ops/cpu/flaws.h"
 #include "ops/cpu/kernels/kernels.h"
 #include "ops/cpu/parallel_for.h"
 
@@ -23,7 +24,8 @@ enum class Follows { kNothing, kParts, kWholePixels };
 // One run of a CPU algorithm, with the tensors in the roles that its correlations give them.
 class Call {
  public:
-  Call(const Problem& problem, const Operands& operands, void* scratch, Device& device);
+  Call(const Problem& problem, const Operands& operands, void* scratch, Device& device,
+       Flaws* flaws = nullptr);
 
   const Problem& problem() const { return problem_; }
   void* scratch() const { return scratch_; }
@@ -34,8 +36,12 @@ class Call {
   }
   const void* input(int64_t offset) const { return At(input_, offset * element_bytes_); }
   const void* filter(int64_t offset) const { return At(operands_.filter, offset * element_bytes_); }
+  const void* kept_filter() const { return operands_.kept_filter; }
   // For the filter gradient only.
   const void* output(int64_t offset) const { return At(operands_.output, offset * element_bytes_); }
+
+  // If there are any, Winograd's jobs mark them and the direct ones compute only those.
+  Flaws* flaws() const { return flaws_; }
 
   // The way to the result, with the epilogue.
   const OutputStage& stage() const { return stage_; }
@@ -63,6 +69,7 @@ class Call {
   const Operands& operands_;
   void* scratch_;
   Device& device_;
+  Flaws* flaws_;
   void* input_;
   int64_t element_bytes_;
   int64_t channel_step_;

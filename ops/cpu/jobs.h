@@ -41,7 +41,7 @@ std::string FilterView(const Problem& problem, const Correlation& c);
 // and the tasks of all jobs are interleaved, since the phases of an input gradient read the same
 // memory and write to the same pages. Otherwise the jobs take turns in the same scratch, by
 //
-//   bool Run(call, prepared) const        false to give up on the whole problem
+//   void Run(call, prepared) const
 template <class Job>
 class Jobs : public Executable {
  public:
@@ -85,18 +85,18 @@ class Jobs : public Executable {
   }
 
   void Run(const Operands& operands, void* scratch, Device& device) const override {
-    TryRun(operands, scratch, device);
+    Call call(problem_, operands, scratch, device);
+    Begin(call);
+    RunJobs(call);
+    End(call);
   }
 
- protected:
-  // False if a job gave up.
-  bool TryRun(const Operands& operands, void* scratch, Device& device) const {
-    Call call(problem_, operands, scratch, device);
-    if (problem_.is_forward()) call.OfferSequel(jobs_[0].needs().follows);
-    call.ZeroUnreached(correlations_);
+  // Computes the pixels that the correlations reach.
+  void RunJobs(const Call& call) const {
     const auto prepared = [&](size_t i) -> char* {
       if (jobs_[i].needs().prepared_bytes == 0) return nullptr;
-      return At(kept_ ? const_cast<void*>(operands.kept_filter) : scratch, places_[i].prepared);
+      return At(kept_ ? const_cast<void*>(call.kept_filter()) : call.scratch(),
+                places_[i].prepared);
     };
     int64_t most_tasks = 0;
     for (size_t i = 0; i < jobs_.size(); ++i) {
@@ -105,8 +105,8 @@ class Jobs : public Executable {
       }
       if constexpr (Job::kIsTasks) {
         most_tasks = std::max(most_tasks, jobs_[i].tasks());
-      } else if (!jobs_[i].Run(call, prepared(i))) {
-        return false;
+      } else {
+        jobs_[i].Run(call, prepared(i));
       }
     }
     if constexpr (Job::kIsTasks) {
@@ -120,9 +120,15 @@ class Jobs : public Executable {
           jobs_[i].RunTask(call.WithScratchAt(places_[i].scratch), prepared(i), task, worker);
       });
     }
-    call.RepairPadding(correlations_);
-    return true;
   }
+
+ protected:
+  const Problem& problem() const { return problem_; }
+  void Begin(Call& call) const {
+    if (problem_.is_forward()) call.OfferSequel(jobs_[0].needs().follows);
+    call.ZeroUnreached(correlations_);
+  }
+  void End(const Call& call) const { call.RepairPadding(correlations_); }
 
  private:
   struct Place {

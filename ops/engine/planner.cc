@@ -12,6 +12,15 @@ namespace {
 // of algorithm nor the order of any sum depends on how many there are.
 constexpr int kDeterministicThreads = 16;
 
+// Whether the future could change the past's last bits, or get a gradient from it.
+bool LeaksFuture(const Algorithm& algorithm, const Problem& problem) {
+  if (problem.kind == Kind::kBackwardFilter) return false;
+  for (int axis = 0; axis < 3; ++axis) {
+    if (problem.axes[axis].is_causal() && algorithm.Mixes(problem, axis)) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 Planner::Planner(Device& device, const BackendConfig& config, const Operands& scalars)
@@ -62,6 +71,8 @@ Plan Planner::Make(const Problem& problem, std::shared_ptr<const Algorithm> algo
     fewer.threads = std::max(fewer.threads / 2, kDeterministicThreads);
     plan = MakePlan(problem, algorithm, device_.description(), fewer, limit);
   }
+  if (!pinned && plan.refusal.empty() && LeaksFuture(*algorithm, problem))
+    return {"would round a causal convolution's past with its future", algorithm};
   return plan;
 }
 

@@ -169,24 +169,32 @@ int64_t DirectJob::PanelOffset(int64_t group, int64_t panel, int64_t channel_blo
   return ((group * channels_.count() + channel_block) * panels_.count() + panel) * panel_bytes_;
 }
 
-void DirectJob::FillTables(const Patch& patch, const PixelBlock& block, int64_t* sources,
-                           int64_t* targets) const {
+int64_t DirectJob::FillTables(const Patch& patch, const PixelBlock& block, const Flaws* flaws,
+                              int64_t* sources, int64_t* targets) const {
   const int64_t bytes = kernels_.element_bytes;
   const int64_t source_step = patch.column_step() * bytes, target_step = c_.axes[2].output_step;
-  int64_t* const end = sources + RoundUp(block.pixels(), kDotRows);
+  int64_t pixels = 0;
   for (int64_t plane = 0; plane < block.planes.size; ++plane) {
     for (int64_t row = 0; row < block.rows.size; ++row) {
       int64_t source = patch.RowOffset(block, plane, row) * bytes;
       int64_t target =
           c_.OutputOffset(block.planes.begin + plane, block.rows.begin + row, block.columns.begin);
-      for (int64_t x = block.columns.size; x > 0; --x) {
-        *sources++ = std::exchange(source, source + source_step);
-        *targets++ = std::exchange(target, target + target_step);
+      for (int64_t x = block.columns.size; x > 0; --x, ++pixels) {
+        sources[pixels] = std::exchange(source, source + source_step);
+        targets[pixels] = std::exchange(target, target + target_step);
       }
     }
   }
+  if (flaws) {
+    for (int64_t i = 0, all = std::exchange(pixels, 0); i < all; ++i) {
+      sources[pixels] = sources[i];
+      targets[pixels] = targets[i];
+      pixels += flaws->Has(targets[i]);
+    }
+  }
   // The last tile of dot products is a whole one too.
-  std::fill(sources, end, sources[-1]);
+  std::fill(sources + pixels, sources + RoundUp(pixels, kDotRows), sources[0]);
+  return pixels;
 }
 
 void DirectJob::DescribeSum(const Patch& patch, int64_t depth, int64_t* segments,
@@ -260,7 +268,8 @@ void DirectJob::RunTask(const Call& call, const char* prepared, int64_t task, in
   int64_t* const sources = At<int64_t>(local, tables_at_);
   int64_t* const targets = sources + table_entries_;
   const Patch& patch = PatchFor(block);
-  FillTables(patch, block, sources, targets);
+  const int64_t pixels = FillTables(patch, block, call.flaws(), sources, targets);
+  if (pixels == 0) return;
 
   Prefetcher ahead;
   for (int64_t channel_block = 0; channel_block < channels_.count(); ++channel_block) {
@@ -301,7 +310,7 @@ void DirectJob::RunTask(const Call& call, const char* prepared, int64_t task, in
     // stream.
     if (new_panels && prepared && (blocks <= 2 || !patch.in_place()))
       product.prefetch = prepared + PanelOffset(group, next_panel, next_channels);
-    Sweep(call, patch, product, block.pixels(), columns, last, ahead);
+    Sweep(call, patch, product, pixels, columns, last, ahead);
   }
   call.Follow(c_, block, columns);
 }

@@ -37,8 +37,9 @@ class DirectJob {
   const Patch& PatchFor(const PixelBlock& block) const {
     return inner_patch_ && !Patch::ReadsPadding(c_, block) ? *inner_patch_ : patch_;
   }
-  void FillTables(const Patch& patch, const PixelBlock& block, int64_t* sources,
-                  int64_t* targets) const;
+  // Gives the number of pixels in them: with `flaws`, only those.
+  int64_t FillTables(const Patch& patch, const PixelBlock& block, const Flaws* flaws,
+                     int64_t* sources, int64_t* targets) const;
   void DescribeSum(const Patch& patch, int64_t depth, int64_t* segments, Product& product) const;
   // One block of channels of a task. Unless product.prefetch is given, it fetches its own input.
   void Sweep(const Call& call, const Patch& patch, Product product, int64_t pixels, Range columns,

@@ -55,8 +55,8 @@ struct Chain {
 };
 
 struct Destination;
-// Finishes and stores float32 sums. Returns whether they were all finite.
-using StoreKernel = bool (*)(const float* sums, int64_t sums_step, int64_t rows,
+// Finishes and stores float32 sums.
+using StoreKernel = void (*)(const float* sums, int64_t sums_step, int64_t rows,
                              const Destination& to);
 
 // Where sums go and what is done to them on the way, in float32. Channels are contiguous.
@@ -166,6 +166,14 @@ struct WinogradTransforms {
   Transform filter_gradient;  // points to taps
 };
 
+// Of some rows of channels, where a row's magnitude is that of its largest channel.
+struct Magnitudes {
+  float largest;  // Not finite if any value is not.
+  float floor;    // No row's is less. It may be far less than the least.
+};
+using MagnitudesKernel = Magnitudes (*)(const float* from, const int64_t* row_offsets, int64_t rows,
+                                        int64_t channels);
+
 // Part of one output row of a convolution whose groups fit in a vector.
 struct DepthwiseRow {
   // pixels[r * pixels_pitch + x * stride + t] is what tap t of filter row r sees for output x.
@@ -242,6 +250,7 @@ struct Kernels {
   ElementwiseKernels elementwise;
   // Null if there is no such size.
   const WinogradTransforms* (*winograd)(int points, int taps);
+  MagnitudesKernel magnitudes;
   // Nulls if there is no kernel for that filter width and stride. There is one for (1, 1).
   DepthwiseKernels (*depthwise)(DType type, Grouping grouping, int taps, int stride);
 };

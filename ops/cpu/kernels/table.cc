@@ -10,6 +10,7 @@ void AddKernels(Kernels& kernels) {
   kernels.elementwise.chain = RunChain;
   kernels.store = StoreRows;
   kernels.winograd = FindWinograd;
+  kernels.magnitudes = MagnitudesOf;
   kernels.depthwise = FindDepthwise;
 }
 

@@ -33,8 +33,10 @@ void RunChain(const Chain& chain);
 void AddWindowKernels(ElementwiseKernels& kernels);
 void GatherFloats(const Gather& gather);
 void GatherDoubles(const Gather& gather);
-bool StoreRows(const float* sums, int64_t sums_step, int64_t rows, const Destination& to);
+void StoreRows(const float* sums, int64_t sums_step, int64_t rows, const Destination& to);
 const WinogradTransforms* FindWinograd(int points, int taps);
+Magnitudes MagnitudesOf(const float* from, const int64_t* row_offsets, int64_t rows,
+                        int64_t channels);
 DepthwiseKernels FindDepthwise(DType type, Grouping grouping, int taps, int stride);
 
 namespace {

@@ -1,5 +1,7 @@
 #include "ops/core/error.h"
 #include "ops/cpu/algorithms.h"
+#include "ops/cpu/direct/direct_filter_job.h"
+#include "ops/cpu/direct/direct_job.h"
 #include "ops/cpu/winograd/winograd_filter_job.h"
 #include "ops/cpu/winograd/winograd_job.h"
 
@@ -9,24 +11,32 @@ namespace {
 // Beyond this the transformed tiles leave every cache, and one running sum over them grows long.
 constexpr int64_t kMaxFewTiles = 4096;
 
-// A transform smears an infinity or a NaN over its tile, so a call that meets one is run again.
-template <class Job>
+// What the transforms have swamped is computed again by the direct algorithm's job.
+template <class Job, class RepairJob>
 class WinogradJobs final : public Jobs<Job> {
  public:
   WinogradJobs(const Problem& problem, const Resources& resources, int points,
                WinogradSchedule schedule)
       : Jobs<Job>(problem, resources, points, schedule),
-        direct_(CompileDirect(problem, {resources.threads})) {
-    int64_t& scratch_bytes = this->needs_.scratch_bytes;
-    scratch_bytes = std::max(scratch_bytes, direct_->needs().scratch_bytes);
+        repair_(problem, {resources.threads}, /*second_tile=*/false) {
+    ScratchLayout scratch;
+    scratch.Add(std::max(this->needs_.scratch_bytes, repair_.needs().scratch_bytes));
+    flaws_at_ = scratch.Add(Flaws::Bytes(problem));
+    this->needs_.scratch_bytes = scratch.bytes();
   }
 
   void Run(const Operands& operands, void* scratch, Device& device) const override {
-    if (!this->TryRun(operands, scratch, device)) direct_->Run(operands, scratch, device);
+    Flaws flaws(this->problem(), At(scratch, flaws_at_));
+    Call call(this->problem(), operands, scratch, device, &flaws);
+    this->Begin(call);
+    this->RunJobs(call);
+    if (flaws.any()) repair_.RunJobs(call);
+    this->End(call);
   }
 
  private:
-  std::unique_ptr<Executable> direct_;
+  Jobs<RepairJob> repair_;
+  int64_t flaws_at_;
 };
 
 class WinogradAlgorithm : public Algorithm {
@@ -55,13 +65,20 @@ class WinogradAlgorithm : public Algorithm {
     return saves_work ? "" : "needs a filter that is larger than its stride";
   }
 
+  bool Mixes(const Problem& problem, int axis) const override {
+    const std::vector<Correlation> all = Correlations(problem);
+    return std::any_of(all.begin(), all.end(),
+                       [&](const Correlation& c) { return WinogradTiles(c, points_).Mixes(axis); });
+  }
+
   std::unique_ptr<Executable> Compile(const Problem& problem,
                                       const Resources& resources) const override {
     if (problem.kind == Kind::kBackwardFilter) {
-      return std::make_unique<WinogradJobs<WinogradFilterJob>>(problem, resources, points_,
-                                                               schedule_);
+      return std::make_unique<WinogradJobs<WinogradFilterJob, DirectFilterJob>>(problem, resources,
+                                                                                points_, schedule_);
     }
-    return std::make_unique<WinogradJobs<WinogradJob>>(problem, resources, points_, schedule_);
+    return std::make_unique<WinogradJobs<WinogradJob, DirectJob>>(problem, resources, points_,
+                                                                  schedule_);
   }
 
  private:

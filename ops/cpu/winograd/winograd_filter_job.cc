@@ -1,6 +1,6 @@
 #include "ops/cpu/winograd/winograd_filter_job.h"
 
-#include <atomic>
+#include <mutex>
 
 #include "ops/cpu/instruction_set.h"
 #include "ops/cpu/product.h"
@@ -46,11 +46,14 @@ WinogradFilterJob::WinogradFilterJob(const Problem&, const Correlation& c,
             ScratchBytes(few_tiles_ ? transformed : 1. * parts_.count() * pairs() * sums_floats_)};
 }
 
-bool WinogradFilterJob::Run(const Call& call, const char*) const {
-  for (int64_t group = 0; group < c_.groups; ++group) {
-    if (!(few_tiles_ ? RunFewTiles(call, group) : RunManyTiles(call, group))) return false;
+void WinogradFilterJob::Run(const Call& call, const char*) const {
+  for (int64_t group = 0; group < c_.groups && !call.flaws()->any(); ++group) {
+    if (few_tiles_) {
+      RunFewTiles(call, group);
+    } else {
+      RunManyTiles(call, group);
+    }
   }
-  return true;
 }
 
 double WinogradFilterJob::Cost() const {
@@ -122,20 +125,29 @@ void WinogradFilterJob::Multiply(const float* transformed, int64_t slots, int64_
   }
 }
 
-bool WinogradFilterJob::Store(const Call& call, int64_t group, int64_t pair, Range rows,
-                              float* sums, float* temporary) const {
-  const Range stacked = in_blocks_[pair / out_blocks_.count()],
-              channels = out_blocks_[pair % out_blocks_.count()];
-  bool finite = true;
-  for (int64_t row = rows.begin; row < std::min(rows.end(), stacked.size); ++row) {
-    finite &=
-        tiles_.StoreFilterGradient(call, group, stacked.begin + row, channels,
-                                   {sums + row * sums_row_step_, out_blocks_.block}, temporary);
-  }
-  return finite;
+template <class SumsOf>
+void WinogradFilterJob::Store(const Call& call, int64_t group, SumsOf sums_of) const {
+  std::mutex mutex;
+  Cancellation all;
+  call.ParallelFor(pairs() * rows_.count(), workers_, [&](int64_t task, int worker) {
+    const int64_t pair = task / rows_.count();
+    const Range rows = rows_[task % rows_.count()];
+    const Range stacked = in_blocks_[pair / out_blocks_.count()],
+                channels = out_blocks_[pair % out_blocks_.count()];
+    float* const sums = sums_of(pair, rows, worker);
+    Cancellation own;
+    for (int64_t row = rows.begin; row < std::min(rows.end(), stacked.size); ++row) {
+      own.Add(tiles_.StoreFilterGradient(call, group, stacked.begin + row, channels,
+                                         {sums + row * sums_row_step_, out_blocks_.block},
+                                         Local(call, worker, temporary_at_)));
+    }
+    const std::lock_guard<std::mutex> lock(mutex);
+    all.Add(own);
+  });
+  if (!all.is_harmless()) call.flaws()->Mark(0);
 }
 
-bool WinogradFilterJob::RunManyTiles(const Call& call, int64_t group) const {
+void WinogradFilterJob::RunManyTiles(const Call& call, int64_t group) const {
   const auto sums = [&](int64_t part, int64_t pair) {
     return Shared(call) + (part * pairs() + pair) * sums_floats_;
   };
@@ -162,32 +174,21 @@ bool WinogradFilterJob::RunManyTiles(const Call& call, int64_t group) const {
     }
   });
   AddParts(call, sums(0, 0), parts_.count(), pairs() * sums_floats_, workers_);
-  std::atomic<bool> finite = true;
-  call.ParallelFor(pairs() * rows_.count(), workers_, [&](int64_t task, int worker) {
-    const int64_t pair = task / rows_.count();
-    const Range own = rows_[task % rows_.count()];
-    if (!Store(call, group, pair, own, sums(0, pair), Local(call, worker, temporary_at_)))
-      finite = false;
-  });
-  return finite;
+  Store(call, group, [&](int64_t pair, Range, int) { return sums(0, pair); });
 }
 
-bool WinogradFilterJob::RunFewTiles(const Call& call, int64_t group) const {
+void WinogradFilterJob::RunFewTiles(const Call& call, int64_t group) const {
   float* const transformed = Shared(call);
   call.ParallelFor(tiles_.count(), workers_, [&](int64_t tile, int worker) {
     TransformTile(call, group, tile, transformed + tile * pitch_,
                   Local(call, worker, temporary_at_));
   });
-  std::atomic<bool> finite = true;
-  call.ParallelFor(pairs() * rows_.count(), workers_, [&](int64_t task, int worker) {
-    const int64_t pair = task / rows_.count();
-    const Range own = rows_[task % rows_.count()];
+  Store(call, group, [&](int64_t pair, Range rows, int worker) {
     float* const sums = Local(call, worker, own_at_);
     Prefetcher nothing;
-    Multiply(transformed, tiles_.count(), pair, own, sums, false, nothing);
-    if (!Store(call, group, pair, own, sums, Local(call, worker, temporary_at_))) finite = false;
+    Multiply(transformed, tiles_.count(), pair, rows, sums, false, nothing);
+    return sums;
   });
-  return finite;
 }
 
 }  // namespace convxla::cpu

@@ -17,7 +17,7 @@ class WinogradFilterJob final : public WinogradFrame {
                     int points, WinogradSchedule schedule);
 
   static constexpr bool kPreparesFilter = false, kIsTasks = false;
-  bool Run(const Call& call, const char* prepared) const;
+  void Run(const Call& call, const char* prepared) const;
 
  private:
   double Cost() const;
@@ -28,10 +28,11 @@ class WinogradFilterJob final : public WinogradFrame {
                      float* temporary) const;
   void Multiply(const float* transformed, int64_t slots, int64_t pair, Range rows, float* sums,
                 bool accumulate, Prefetcher& ahead) const;
-  bool Store(const Call& call, int64_t group, int64_t pair, Range rows, float* sums,
-             float* temporary) const;
-  bool RunManyTiles(const Call& call, int64_t group) const;
-  bool RunFewTiles(const Call& call, int64_t group) const;
+  // Each task has a pair of blocks and some rows. sums_of(pair, rows, worker) gives their sums.
+  template <class SumsOf>
+  void Store(const Call& call, int64_t group, SumsOf sums_of) const;
+  void RunManyTiles(const Call& call, int64_t group) const;
+  void RunFewTiles(const Call& call, int64_t group) const;
   int64_t pairs() const { return in_blocks_.count() * out_blocks_.count(); }
 
   Split in_blocks_, out_blocks_, tile_blocks_, parts_;

@@ -9,8 +9,7 @@
 namespace convxla::cpu {
 
 // What the Winograd jobs share: the tiles, one of two schedules, and scratch that has a shared part
-// and a part for each worker. Their Run() gives false if a result was not finite, in which case
-// others may be wrong.
+// and a part for each worker. Their Run() marks the call's flaws.
 class WinogradFrame {
  public:
   const JobNeeds& needs() const { return needs_; }

@@ -1,6 +1,5 @@
 #include "ops/cpu/winograd/winograd_job.h"
 
-#include <atomic>
 #include <cmath>
 
 #include "ops/cpu/instruction_set.h"
@@ -161,13 +160,11 @@ void WinogradJob::Multiply(const float* inputs, int64_t tiles, Range blocks, con
   }
 }
 
-bool WinogradJob::StoreOutputs(const Call& call, int64_t group, Range tiles, Range columns,
+void WinogradJob::StoreOutputs(const Call& call, int64_t group, Range tiles, Range columns,
                                float* sums, float* temporary) const {
-  bool finite = true;
   for (int64_t tile = tiles.begin; tile < tiles.end(); ++tile, sums += sums_tile_step_) {
-    finite &= tiles_.StoreOutput(call, group, tile, columns, {sums, panels_.block}, temporary);
+    tiles_.StoreOutput(call, group, tile, columns, {sums, panels_.block}, temporary);
   }
-  return finite;
 }
 
 void WinogradJob::Prepare(const Call& call, char* prepared) const {
@@ -184,24 +181,19 @@ void WinogradJob::Prepare(const Call& call, char* prepared) const {
   });
 }
 
-bool WinogradJob::Run(const Call& call, const char* prepared) const {
+void WinogradJob::Run(const Call& call, const char* prepared) const {
   const float* const filter = reinterpret_cast<const float*>(prepared);
   if (!few_tiles_) return RunManyTiles(call, filter);
-  for (int64_t group = 0; group < c_.groups; ++group) {
-    if (!RunFewTiles(call, filter, group)) return false;
-  }
-  return true;
+  for (int64_t group = 0; group < c_.groups; ++group) RunFewTiles(call, filter, group);
 }
 
-bool WinogradJob::RunManyTiles(const Call& call, const float* filter) const {
-  std::atomic<bool> finite = true;
+void WinogradJob::RunManyTiles(const Call& call, const float* filter) const {
   const int64_t blocks = tile_blocks_.count(), runs = panel_runs_.count();
   call.ParallelFor(c_.groups * runs * blocks, workers_, [&](int64_t task, int worker) {
     const int64_t group = task / blocks / runs, block = task % blocks;
     const Range tiles = tile_blocks_[block], run = panel_runs_[task / blocks % runs];
     float *inputs = Local(call, worker, own_at_), *sums = Local(call, worker, sums_at_);
     float* temporary = Local(call, worker, temporary_at_);
-    if (!finite) return;
     Prefetcher ahead;
     const std::vector<PixelBlock> pixels = tiles_.PixelsOf(tiles);
     TransformInputs(call, group, tiles, inputs, temporary);
@@ -214,18 +206,16 @@ bool WinogradJob::RunManyTiles(const Call& call, const float* filter) const {
       }
       Multiply(inputs, tiles.size, {0, depth_blocks_.count()}, filter + PanelOffset(group, panel),
                panels_[panel].size, sums, ahead);
-      if (!StoreOutputs(call, group, tiles, panels_[panel], sums, temporary)) finite = false;
+      StoreOutputs(call, group, tiles, panels_[panel], sums, temporary);
     }
   });
-  return finite;
 }
 
-bool WinogradJob::RunFewTiles(const Call& call, const float* filter, int64_t group) const {
+void WinogradJob::RunFewTiles(const Call& call, const float* filter, int64_t group) const {
   const auto inputs = [&](int64_t tile) { return Shared(call) + tile * input_tile_step_; };
   call.ParallelFor(tiles_.count(), workers_, [&](int64_t tile, int worker) {
     TransformInputs(call, group, {tile, 1}, inputs(tile), Local(call, worker, temporary_at_));
   });
-  std::atomic<bool> finite = true;
   call.ParallelFor(tile_blocks_.count() * panels_.count(), workers_, [&](int64_t task, int worker) {
     const int64_t panel = task % panels_.count();
     const Range tiles = tile_blocks_[task / panels_.count()], columns = panels_[panel];
@@ -244,9 +234,8 @@ bool WinogradJob::RunFewTiles(const Call& call, const float* filter, int64_t gro
         ahead.AddFilter(call, c_, group, depth_blocks_[i + 1], columns);
       Multiply(inputs(tiles.begin), tiles.size, {i, 1}, piece, columns.size, sums, ahead);
     }
-    if (!StoreOutputs(call, group, tiles, columns, sums, temporary)) finite = false;
+    StoreOutputs(call, group, tiles, columns, sums, temporary);
   });
-  return finite;
 }
 
 }  // namespace convxla::cpu

@@ -21,7 +21,7 @@ class WinogradJob final : public WinogradFrame {
   static constexpr bool kPreparesFilter = true, kIsTasks = false;
   std::string layout() const;
   void Prepare(const Call& call, char* prepared) const;
-  bool Run(const Call& call, const char* prepared) const;
+  void Run(const Call& call, const char* prepared) const;
 
  private:
   using Points = WinogradTiles::Points;
@@ -35,10 +35,10 @@ class WinogradJob final : public WinogradFrame {
   // Over the `blocks` of the depth, which `filter` starts with.
   void Multiply(const float* inputs, int64_t tiles, Range blocks, const float* filter,
                 int64_t columns, float* sums, Prefetcher& ahead) const;
-  bool StoreOutputs(const Call& call, int64_t group, Range tiles, Range columns, float* sums,
+  void StoreOutputs(const Call& call, int64_t group, Range tiles, Range columns, float* sums,
                     float* temporary) const;
-  bool RunManyTiles(const Call& call, const float* filter) const;
-  bool RunFewTiles(const Call& call, const float* filter, int64_t group) const;
+  void RunManyTiles(const Call& call, const float* filter) const;
+  void RunFewTiles(const Call& call, const float* filter, int64_t group) const;
 
   Split panels_, panel_runs_, tile_blocks_, depth_blocks_;
   // Inputs are [tile][point][channel], sums [tile][point][panel's channel], and a panel of the

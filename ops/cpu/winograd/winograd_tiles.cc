@@ -32,6 +32,8 @@ WinogradTiles::TileAxis::TileAxis(const CorrelationAxis& axis, int wanted_points
       outputs(points - taps + 1),
       sources(std::min(axis.stride, axis.taps) * CeilDiv(CeilDiv(axis.taps, axis.stride), taps)),
       spacing(axis.stride * axis.dilation),
+      // The first point reaches only the first output, and the last only the last.
+      mixes(outputs > 2 || (outputs == 2 && axis.taps % (axis.stride * taps) != 0)),
       transforms(ActiveKernels().winograd(points, taps)) {
   const int64_t length = axis.output / axis.dilation, longer = axis.output % axis.dilation;
   tiles =
@@ -45,10 +47,17 @@ int64_t WinogradTiles::TileAxis::Origin(int64_t tile) const {
   return tile % phases + tile / phases * outputs * axis.dilation;
 }
 
-Range WinogradTiles::TileAxis::InputsInside(int64_t first) const {
-  if (first >= 0 && first + (points - 1) * spacing < axis.input) return {0, points};
-  const int64_t low = std::clamp<int64_t>(CeilDiv(-first, spacing), 0, points);
-  return {low, std::clamp(CeilDiv(axis.input - first, spacing), low, points) - low};
+Range WinogradTiles::TileAxis::InputsUsed(int64_t origin, int64_t first_tap, int64_t first) const {
+  const bool all_taps = first_tap + (taps - 1) * axis.stride < axis.taps;
+  const int64_t own_taps = all_taps ? taps : CeilDiv(axis.taps - first_tap, axis.stride);
+  if (own_taps <= 0) return {};
+  // A large value in no window would swamp the outputs with no sign of it. The last point does no
+  // harm, and with it a whole tile can be read in place.
+  const int64_t in_windows = OutputsInside(origin) + own_taps - 1;
+  const int64_t used = in_windows + 1 == points ? points : in_windows;
+  if (first >= 0 && first + (used - 1) * spacing < axis.input) return {0, used};
+  const int64_t low = std::clamp<int64_t>(CeilDiv(-first, spacing), 0, used);
+  return {low, std::clamp(CeilDiv(axis.input - first, spacing), low, used) - low};
 }
 
 int64_t WinogradTiles::TileAxis::OutputsInside(int64_t origin) const {
@@ -134,8 +143,9 @@ void WinogradTiles::TransformInput(const Call& call, int64_t group, int64_t tile
         const int64_t plane = c_.InputPlaneOffset(at.plane, source.depth_tap);
         const int64_t top = at.row * height.stride - height.pad + source.row * height.dilation;
         const int64_t left = at.column * width.stride - width.pad + source.column * width.dilation;
-        const Range columns = columns_.InputsInside(left);
-        const Range rows = plane < 0 || columns.size == 0 ? Range{} : rows_.InputsInside(top);
+        const Range columns = columns_.InputsUsed(at.column, source.column, left);
+        const Range rows =
+            plane < 0 || columns.size == 0 ? Range{} : rows_.InputsUsed(at.row, source.row, top);
         const int64_t origin = plane + top * height.input_step + left * width.input_step +
                                group * c_.in_channels + channel;
         const bool whole = rows.size * columns.size == points();
@@ -229,7 +239,7 @@ void WinogradTiles::TransformFilter(const Call& call, int64_t group, Range stack
   }
 }
 
-bool WinogradTiles::StoreOutput(const Call& call, int64_t group, int64_t tile, Range channels,
+void WinogradTiles::StoreOutput(const Call& call, int64_t group, int64_t tile, Range channels,
                                 Points from, float* temporary) const {
   const Position at = Locate(tile);
   const int64_t rows = rows_.OutputsInside(at.row), columns = columns_.OutputsInside(at.column);
@@ -239,27 +249,30 @@ bool WinogradTiles::StoreOutput(const Call& call, int64_t group, int64_t tile, R
         {from.data, columns_.points * from.point_step, from.point_step}, columns_.points,
         {pixels, columns_.outputs * pitch, pitch}, rows, channels.size, temporary);
 
-  int64_t offsets[64];
+  int64_t offsets[64], sum_offsets[64];
   const int64_t origin = c_.OutputOffset(at.plane, at.row, at.column);
   for (int64_t y = 0; y < rows; ++y) {
     for (int64_t x = 0; x < columns; ++x) {
       offsets[y * columns + x] = origin + y * rows_.axis.dilation * rows_.axis.output_step +
                                  x * columns_.axis.dilation * columns_.axis.output_step;
+      sum_offsets[y * columns + x] = (y * columns_.outputs + x) * pitch;
     }
   }
+  MarkSwamped(
+      {pixels, sum_offsets, offsets, rows, columns, channels.size, rows_.mixes, columns_.mixes},
+      *call.flaws());
   // Whole rows are contiguous, and go in one call.
   const int64_t run = columns == columns_.outputs ? rows : 1;
-  bool finite = true;
   for (int64_t y = 0; y < rows; y += run) {
-    finite &= call.stage().store(pixels + y * columns_.outputs * pitch, pitch, run * columns,
-                                 {&call.stage(), offsets + y * columns,
-                                  group * c_.out_channels + channels.begin, channels.size});
+    call.stage().store(pixels + y * columns_.outputs * pitch, pitch, run * columns,
+                       {&call.stage(), offsets + y * columns,
+                        group * c_.out_channels + channels.begin, channels.size});
   }
-  return finite;
 }
 
-bool WinogradTiles::StoreFilterGradient(const Call& call, int64_t group, int64_t stacked,
-                                        Range channels, Points from, float* temporary) const {
+Cancellation WinogradTiles::StoreFilterGradient(const Call& call, int64_t group, int64_t stacked,
+                                                Range channels, Points from,
+                                                float* temporary) const {
   const int64_t pitch = RoundUp(channels.size, floats_.lanes);
   float* const weights = temporary + kHalfTemporary;
   Apply(&WinogradTransforms::filter_gradient,
@@ -268,17 +281,29 @@ bool WinogradTiles::StoreFilterGradient(const Call& call, int64_t group, int64_t
   const Source source = SourceOf(stacked);
   const int64_t row = stacked % c_.in_channels * c_.filter_in_step,
                 tap_step = c_.in_channels * c_.filter_in_step;
-  bool finite = true;
+  int64_t weight_offsets[64], stored = 0;
   for (int64_t y = 0; y < rows_.taps; ++y) {
     int64_t offsets[8], count = 0;
     for (int64_t tap; count < columns_.taps && (tap = TapOf(source, y, count)) >= 0; ++count) {
       offsets[count] = row + tap * tap_step;
+      weight_offsets[stored++] = (y * columns_.taps + count) * pitch;
     }
-    finite &= call.stage().store(
+    call.stage().store(
         weights + y * columns_.taps * pitch, pitch, count,
         {&call.stage(), offsets, group * c_.out_channels + channels.begin, channels.size});
   }
-  return finite;
+  // Along an axis, every input reaches the first point, the second or the last.
+  int64_t point_offsets[9], sampled = 0;
+  for (const int64_t y : {int64_t{0}, int64_t{1}, rows_.points - 1}) {
+    for (const int64_t x : {int64_t{0}, int64_t{1}, columns_.points - 1}) {
+      point_offsets[sampled++] = (y * columns_.points + x) * from.point_step;
+      if (columns_.points == 1) break;
+    }
+    if (rows_.points == 1) break;
+  }
+  const MagnitudesKernel magnitudes = ActiveKernels().magnitudes;
+  return {magnitudes(from.data, point_offsets, sampled, channels.size).largest,
+          magnitudes(weights, weight_offsets, stored, channels.size).largest};
 }
 
 }  // namespace convxla::cpu

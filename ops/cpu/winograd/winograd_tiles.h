@@ -9,6 +9,7 @@
 #define OPS_CPU_WINOGRAD_WINOGRAD_TILES_H_
 
 #include "ops/cpu/call.h"
+#include "ops/cpu/winograd/accuracy.h"
 
 namespace convxla::cpu {
 
@@ -30,6 +31,10 @@ class WinogradTiles {
     return c_.axes[0].taps * rows_.sources * columns_.sources * c_.in_channels;
   }
 
+  // Whether, along an axis of the correlation, an output is computed from inputs outside its
+  // window.
+  bool Mixes(int axis) const { return axis == 1 ? rows_.mixes : axis == 2 && columns_.mixes; }
+
   // In the transformed domain, channels are contiguous and points are `point_step` apart. `stacked`
   // is a range within depth(), and `channels` one within the group's output channels.
   struct Points {
@@ -43,11 +48,11 @@ class WinogradTiles {
   // One row of `pitch` floats for each stacked channel.
   void TransformFilter(const Call& call, int64_t group, Range stacked, Range channels, Points to,
                        int64_t pitch, float* temporary) const;
-  // These two store their result, and return whether it was all finite.
-  bool StoreOutput(const Call& call, int64_t group, int64_t tile, Range channels, Points from,
+  // It marks the call's flaws.
+  void StoreOutput(const Call& call, int64_t group, int64_t tile, Range channels, Points from,
                    float* temporary) const;
-  bool StoreFilterGradient(const Call& call, int64_t group, int64_t stacked, Range channels,
-                           Points from, float* temporary) const;
+  Cancellation StoreFilterGradient(const Call& call, int64_t group, int64_t stacked, Range channels,
+                                   Points from, float* temporary) const;
 
   // The output pixels of a run of tiles, roughly: with a dilation, also those in between.
   std::vector<PixelBlock> PixelsOf(Range tiles) const;
@@ -57,8 +62,9 @@ class WinogradTiles {
     TileAxis(const CorrelationAxis& axis, int points);
     // The first output of a tile. The others follow `dilation` apart.
     int64_t Origin(int64_t tile) const;
-    // Which of a tile's points, the first of them at input position `first`, lie in the input.
-    Range InputsInside(int64_t first) const;
+    // Which points of the tile at `origin` lie in the input and in a window, for a source. The
+    // first is at input position `first`.
+    Range InputsUsed(int64_t origin, int64_t first_tap, int64_t first) const;
     int64_t OutputsInside(int64_t origin) const;
     int64_t FirstTap(int64_t source) const {
       return source < axis.stride
@@ -68,6 +74,7 @@ class WinogradTiles {
 
     const CorrelationAxis& axis;
     int64_t taps, points, outputs, sources, spacing, tiles;
+    bool mixes;
     const WinogradTransforms* transforms;
   };
   struct Position {

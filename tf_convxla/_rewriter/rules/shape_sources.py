@@ -6,6 +6,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tf_convxla._rewriter.graph import Graph, Node, Shape, Value
@@ -62,6 +63,43 @@ def _replace(graph: Graph, shape: Node, sources: dict[Value, str]) -> None:
     graph.replace(shape, last)
 
 
+def _combined(graph: Graph, before: Node, op: str, sizes: Node, other: Any) -> Node:
+    """op(sizes, a node or some numbers), in the type of the Shape node `before`."""
+    integers = tf.as_dtype(before.get("out_type", tf.int32))
+    if not isinstance(other, Node):
+        value = tf.make_tensor_proto(other, integers)
+        other = graph.add(before, graph.new_name(before.name), "Const", [], dtype=integers)
+        other.attr["value"].tensor.CopyFrom(value)
+        other.controls.append(sizes)
+    types = dict.fromkeys(("Tparams", "Tindices") if op == "Gather" else ("T",), integers)
+    return graph.add(before, graph.new_name(before.name), op, map(Value, (sizes, other)), **types)
+
+
+def spare_unsqueezed_results(graph: Graph) -> None:
+    """The gradient of tf.nn.conv1d's Squeeze wants a shape, which would keep it from folding."""
+    for node in graph.nodes:
+        if node.op != "Conv2D" or sorted(user.op for user in node.users) != ["Shape", "Squeeze"]:
+            continue
+        strides, dilations = np.array(node.get("strides")), np.array(node.get("dilations", [1] * 4))
+        if node.get("padding") != "VALID" or {len(strides), len(dilations)} != {4}:
+            continue
+        (old,) = (user for user in node.users if user.op == "Shape")
+        types = {key: tf.as_dtype(old.get(key, tf.int32)) for key in ("T", "out_type")}
+        image, taps = (
+            graph.add(old, graph.new_name(old.name), "Shape", [value], [old], **types)
+            for value in node.inputs
+        )
+        # Each size is (input - taps * dilation + dilation - 1 + stride) // stride.
+        layout = node.get("data_format", "NHWC")
+        is_channel, is_spatial = (np.isin(list(layout), list(axes)) * 1 for axes in ("C", "HW"))
+        combine = functools.partial(_combined, graph, old)
+        taps = combine("Gather", taps, [{"W": 1, "C": 3}.get(axis, 0) for axis in layout])
+        taps = combine("Mul", taps, is_channel - is_spatial * dilations)
+        sizes = combine("AddV2", combine("Mul", image, 1 - is_channel), taps)
+        sizes = combine("AddV2", sizes, is_spatial * (dilations - 1 + strides))
+        graph.replace(old, combine("FloorDiv", sizes, np.maximum(strides, 1)))
+
+
 def spare_paddings(graph: Graph) -> None:
     """Once convolutions pad by themselves, their gradients want only the padded image's shape."""
     spared = {
@@ -88,11 +126,8 @@ def spare_paddings(graph: Graph) -> None:
             x = value if pairs is None else pad.inputs[0]
             shape = add(node, "Shape", [x], T=tf.as_dtype(node.get("T")), out_type=integers)
             if pairs is not None:
-                extra = add(node, "Const", [], dtype=integers)
-                total = pairs.sum(axis=1)
-                extra.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(total, integers))
-                extra.controls += [shape, pad]
-                shape = add(node, "AddV2", [Value(shape), Value(extra)], T=integers)
+                shape = _combined(graph, node, "AddV2", shape, pairs.sum(axis=1))
+                shape.controls.append(pad)
             shape.shapes = [Value(node, output).shape]
             graph.redirect(Value(node, output), Value(shape))
             each.append(shape)
