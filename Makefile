@@ -1,13 +1,15 @@
 # Each target does its own set-up, in .venv, and repeats only what is out of date.
 PYTHON ?= python3
 VENV ?= .venv
+# The release that a new $(VENV) gets.
+TENSORFLOW ?= 2.22
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 BAZEL := $(BIN)/python pip_package/bazel_runner.py
 CXX_FILES = $(shell find ops tests benchmarks -name '*.cc' -o -name '*.h')
 export TF_CPP_MIN_LOG_LEVEL ?= 3
 
-.PHONY: demo build test lint sanitize test-install test-aarch64 bench format clean
+.PHONY: demo build wheel test lint sanitize test-install test-tensorflow-2.21 test-aarch64 bench format clean
 
 demo: build
 	$(BIN)/python -m examples.train_digits
@@ -15,6 +17,9 @@ demo: build
 
 build: $(VENV)/.base
 	$(BIN)/python pip_package/build_native.py
+
+wheel: $(VENV)/.wheel
+	$(BIN)/python pip_package/portable_wheel.py
 
 test: $(VENV)/.tests
 	$(BIN)/python pip_package/build_native.py //tests:libconvxla_testing.so
@@ -39,6 +44,12 @@ sanitize: $(VENV)/.base
 test-install: $(VENV)/.tests
 	bash tests/install_test.sh $(BIN)/python
 
+# In a copy of the tree, as the libraries are built into the package.
+test-tensorflow-2.21:
+	mkdir -p build/2.21
+	git ls-files -z | xargs -0 cp --parents --preserve=timestamps --target-directory=build/2.21
+	$(MAKE) -C build/2.21 test TENSORFLOW=2.21 VENV=.venv
+
 # Needs aarch64-linux-gnu-g++ and qemu-aarch64.
 test-aarch64: $(VENV)/.base
 	$(MAKE) -j2 -f tests/aarch64.mk PYTHON=$(BIN)/python
@@ -56,16 +67,20 @@ bench: build $(VENV)/.peers
 
 clean:
 	-$(BAZEL) clean --expunge
-	rm -rf $(VENV) build tf_convxla/*.so
+	rm -rf $(VENV) build tf_convxla/*.so tf_convxla/tensorflow_release.txt
 
 $(VENV)/.base: pip_package/requirements.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(PIP) -r $<
+	$(PIP) "tensorflow==$(TENSORFLOW).*" -r $<
 	touch $@
 
 $(VENV)/.tests: tests/requirements.txt tests/requirements-cuda.txt $(VENV)/.base
 	$(PIP) -r tests/requirements.txt
 	$(PIP) --no-deps --upgrade --target $(VENV)/cuda -r tests/requirements-cuda.txt
+	touch $@
+
+$(VENV)/.wheel: $(VENV)/.base
+	$(PIP) auditwheel hatchling
 	touch $@
 
 # OpenVINO's only other dependency is its telemetry.

@@ -136,7 +136,8 @@ def _changing_shapes() -> None:
     call()
     first = time.perf_counter() - start
     print(
-        f"30x30 filter on 1000x1000: first call {first * 1e3:.0f} ms, then {median_times({'': call})[''] * 1e3:.0f} ms"
+        f"30x30 filter on 1000x1000: first call {first * 1e3:.0f} ms, "
+        f"then {median_times({'': call})[''] * 1e3:.0f} ms"
     )
 
 
@@ -181,7 +182,8 @@ def _rewriting() -> None:
         tf_convxla.disable()
     for name in calls:
         print(
-            f"time of a convolution-free {name}, enabled over disabled: {statistics.median(r[name] for r in rounds):.2f}"
+            f"time of a convolution-free {name}, enabled over disabled: "
+            f"{statistics.median(r[name] for r in rounds):.2f}"
         )
 
 

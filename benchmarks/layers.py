@@ -76,7 +76,8 @@ def main() -> None:
     for title, layers in (("Main layers", LAYERS), ("Other layers", OTHER_LAYERS)):
         if values := [ratio for case, ratio in ratios.items() if case.layer in layers]:
             print(
-                f"{title}: geometric mean {statistics.geometric_mean(values):.2f}, worst {min(values):.2f}"
+                f"{title}: geometric mean {statistics.geometric_mean(values):.2f}, "
+                f"worst {min(values):.2f}"
             )
     print("Over the better stock TensorFlow, batch 8 (forward / input / filter gradient):")
     for layer in LAYERS:

@@ -41,7 +41,8 @@ def main() -> None:
         first_calls.append(first / (10 * times[chosen] + 0.05))
         fastest = sorted(times, key=times.__getitem__)[:4]
         print(
-            f"{case.layer.name}, {case.direction}, batch {case.batch}: chosen {times[chosen] / best:.2f}, "
+            f"{case.layer.name}, {case.direction}, batch {case.batch}: "
+            f"chosen {times[chosen] / best:.2f}, "
             f"level 0 {by_model[-1]:.2f}, first call {first_calls[-1]:.2f};",
             ", ".join(f"{name} {case.flops / times[name] / 1e9:.0f}" for name in fastest),
             "GFLOP/s",

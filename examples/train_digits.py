@@ -1,4 +1,4 @@
-"""Trains one small CNN on scikit-learn's handwritten digits, with our layers and with stock ones."""
+"""Trains one small CNN on scikit-learn's handwritten digits, with our layers and stock ones."""
 
 from __future__ import annotations
 

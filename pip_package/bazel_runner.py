@@ -5,16 +5,16 @@ As a script it takes Bazel's arguments: `python pip_package/bazel_runner.py buil
 
 from __future__ import annotations
 
-import asyncio
-import fcntl
 import os
 import re
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+
+import conda_forge
+import installed_tensorflow
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -31,33 +31,8 @@ def _is_suitable(program: str, wanted: str) -> bool:
     return found is not None and found[1] == wanted.split(".")[0]
 
 
-async def _fetch(version: str, prefix: Path) -> None:
-    import rattler
-
-    with tempfile.TemporaryDirectory(dir=prefix.parent) as temporary:
-        packages = await rattler.solve(
-            ["conda-forge"],
-            [f"bazel =={version}"],
-            gateway=rattler.Gateway(cache_dir=Path(temporary) / "index"),
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
-        await rattler.install(
-            packages, prefix, cache_dir=Path(temporary) / "packages", show_progress=False
-        )
-
-
 def _private_bazel(version: str) -> list[str]:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tf_convxla"
-    cache.mkdir(parents=True, exist_ok=True)
-    prefix = cache / f"bazel-{version}"
-    finished = prefix / ".complete"
-    with (cache / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not finished.exists():
-            print(f"Fetching Bazel {version} from conda-forge into {prefix}", file=sys.stderr)
-            shutil.rmtree(prefix, ignore_errors=True)
-            asyncio.run(_fetch(version, prefix))
-            finished.touch()
+    prefix = conda_forge.fetch(f"bazel-{version}", [f"bazel =={version}"])
     # The `bazel` beside it is a wrapper that breaks arguments with spaces. The helper programs
     # that Bazel unpacks look for their libraries relative to the user root.
     return [
@@ -75,7 +50,7 @@ def run(arguments: Sequence[str], startup_options: Sequence[str] = ()) -> int:
     return subprocess.call(
         [*(program or _private_bazel(version)), *startup_options, *arguments],
         cwd=ROOT,
-        env={**os.environ, "PYTHON_BIN_PATH": sys.executable},
+        env={**os.environ, "TF_CONVXLA_TENSORFLOW": str(installed_tensorflow.require().folder)},
     )
 
 

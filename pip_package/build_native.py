@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import bazel_runner
+import installed_tensorflow
 
 LIBRARIES = (
     "ops/libconvxla_ops.so",
@@ -24,7 +25,7 @@ def build(
     startup_options: Sequence[str] = (),
     links: Path = bazel_runner.ROOT,
 ) -> list[Path]:
-    """`links` is where Bazel puts its links to the outputs."""
+    """Gives the files that it wrote. `links` is where Bazel puts its links to the outputs."""
     options = [*shlex.split(os.environ.get("TF_CONVXLA_BAZEL_OPTIONS", "")), *options]
     if bazel_runner.run(
         ["build", f"--symlink_prefix={links}/bazel-", *options, "//:native"], startup_options
@@ -34,7 +35,9 @@ def build(
     for library, copy in zip(LIBRARIES, copies, strict=True):
         copy.unlink(missing_ok=True)  # A running process may have the old one mapped.
         shutil.copyfile(links / "bazel-bin" / library, copy)
-    return copies
+    release = destination / "tensorflow_release.txt"
+    release.write_text(installed_tensorflow.require().release + "\n")
+    return [*copies, release]
 
 
 if __name__ == "__main__":

@@ -123,9 +123,12 @@ class Case:
             return "x".join(map(str, values))
 
         return (
-            f"{kind},{self.dtype},{'nchw' if self.channels_first else 'nhwc'},n={self.batch},in={join(self.size)},"
-            f"c={self.channels},k={self.out_channels},filter={join(self.filter)},stride={join(self.stride)},"
-            f"dilation={join(self.dilation)},pad={join(f'{a}:{b}' for a, b in self.pads)},groups={self.groups}"
+            f"{kind},{self.dtype},{'nchw' if self.channels_first else 'nhwc'},"
+            f"n={self.batch},in={join(self.size)},"
+            f"c={self.channels},k={self.out_channels},"
+            f"filter={join(self.filter)},stride={join(self.stride)},"
+            f"dilation={join(self.dilation)},"
+            f"pad={join(f'{a}:{b}' for a, b in self.pads)},groups={self.groups}"
         )
 
     def arguments(self):

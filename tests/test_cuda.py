@@ -148,7 +148,10 @@ def test_nvrtc_compiles_every_kernel(sm, form):
 def test_the_engine_loads_alone_and_says_what_is_missing(tmp_path):
     for name in ("_engine.py", "libconvxla_engine.so"):
         shutil.copy(ROOT / "tf_convxla" / name, tmp_path)
-    script = "import _engine, json, sys; print(json.dumps([_engine.call('gpu_info'), open('/proc/self/maps').read()]))"
+    script = (
+        "import _engine, json, sys\n"
+        "print(json.dumps([_engine.call('gpu_info'), open('/proc/self/maps').read()]))"
+    )
     # Without site-packages there is neither TensorFlow nor NVIDIA's wheels.
     done = subprocess.run(
         [sys.executable, "-S", "-c", script],

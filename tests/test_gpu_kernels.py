@@ -16,7 +16,7 @@ def simulate(text, name, tensors, scalars=(1, 1, 0.2)):
 
 
 def results(case, name, seed):
-    """For each kind that the algorithm takes: its text, the result, the right one and the kernels."""
+    """For each kind that it takes: its text, the result, the right one and the kernels."""
     tensors, fused = case.tensors(seed), random_fused(case, seed)
     runs = [(fused.text, fused.tensors, fused.scalars, fused.tensors[2], fused.expected)]
     for kind in KINDS:

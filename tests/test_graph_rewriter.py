@@ -564,6 +564,23 @@ def test_applications_with_the_other_onednn_setting():
     from tensorflow.python.util import _pywrap_util_port
 
     run_python(
-        "import test_graph_rewriter as t\nfor name in t.APPLICATIONS: t.check_application(name, ['graph'] + ['xla'] * (name == 'UNet'))",
+        "import test_graph_rewriter as t\nfor name in t.APPLICATIONS:\n"
+        "    t.check_application(name, ['graph'] + ['xla'] * (name == 'UNet'))",
         TF_ENABLE_ONEDNN_OPTS=str(int(not _pywrap_util_port.IsMklEnabled())),
     )
+
+
+def test_a_with_block_leaves_the_switch_as_it_was():
+    def runs_on_us():
+        before = autotune.stats().runs
+        conv(X)
+        assert (autotune.stats().runs > before) == tf_convxla.is_enabled()
+        return tf_convxla.is_enabled()
+
+    with pytest.raises(KeyError), tf_convxla.enable():
+        with tf_convxla.enable():
+            tf_convxla.disable()
+            assert not runs_on_us()
+        assert runs_on_us()
+        raise KeyError
+    assert not runs_on_us()

@@ -23,7 +23,7 @@ def general(
     dtype=np.float32,
     **groups,
 ):
-    """Shapes are [batch, spatial..., feature] and [spatial..., in, out], and stored in random orders."""
+    """Shapes are [batch, spatial..., feature] and [spatial..., in, out], in random orders."""
     rank = len(input) - 2
     x_order, w_order, y_order = (random.permutation(rank + 2).tolist() for _ in range(3))
     numbers = xla_data_pb2.ConvolutionDimensionNumbers(

@@ -166,7 +166,8 @@ def test_what_writes_in_place():
         tf_convxla.enable()
         with tf.Graph().as_default(), v1.Session() as session:
             v = v1.Variable(WEIGHTS, use_resource=False)
-            nested = tf.function(lambda w: ours(w, IMAGE), experimental_attributes={"_noinline": True})
+            apart = {"_noinline": True}
+            nested = tf.function(lambda w: ours(w, IMAGE), experimental_attributes=apart)
             results = [ours(v, IMAGE), tf.nn.conv2d(IMAGE, v, 1, "SAME"), nested(tf.identity(v))]
             session.run(v.initializer)
             for update in (v1.scatter_nd_add(v, [PLACE], [9.0]), v1.assign_add(v, WEIGHTS), v.op):

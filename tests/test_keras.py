@@ -175,7 +175,8 @@ def test_export_under_stock_ops_needs_no_package(tmp_path):
         lite.allocate_tensors()
         lite.set_tensor(lite.get_input_details()[0]["index"], x[:1])
         lite.invoke()
-        np.testing.assert_allclose(lite.get_tensor(lite.get_output_details()[0]["index"]), y[:1], atol=1e-5)
+        result = lite.get_tensor(lite.get_output_details()[0]["index"])
+        np.testing.assert_allclose(result, y[:1], atol=1e-5)
         assert "tf_convxla" not in sys.modules
         """,
         tmp_path,
@@ -187,7 +188,8 @@ DISTRIBUTED_STEP = """
     if sys.argv[1] == "mirrored":
         tf.config.set_logical_device_configuration(
             tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2)
-        strategy, split = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]), 4  # The second gets nothing.
+        strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+        split = 4  # The second gets nothing.
     else:
         strategy, split = tf.distribute.MultiWorkerMirroredStrategy(), 3
     import tf_convxla
@@ -203,7 +205,7 @@ DISTRIBUTED_STEP = """
         w = tf.Variable(start)
     parts = strategy.experimental_distribute_values_from_function(
         lambda replica: tf.constant(np.split(x, [split])[replica.replica_id_in_sync_group]))
-    step = tf.function(lambda parts: strategy.reduce("SUM", strategy.run(gradient, (parts, w)), None))
+    step = tf.function(lambda xs: strategy.reduce("SUM", strategy.run(gradient, (xs, w)), None))
     assert_close(step(parts), gradient(x, tf.constant(start)))
 """
 

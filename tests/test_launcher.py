@@ -58,7 +58,10 @@ def test_gemm_shortcuts(problem, product):
 
 
 def test_the_pointwise_shortcut_can_be_turned_off():
-    script = "import engine; print([('gemm' in engine.claimants(f'in=8x8,c=4,k=6,filter={f}')) for f in (1, 8)])"
+    script = (
+        "import engine\n"
+        "print([('gemm' in engine.claimants(f'in=8x8,c=4,k=6,filter={f}')) for f in (1, 8)])"
+    )
     assert (
         run_python(script, TF_CUDNN_DISABLE_CONV_1X1_OPTIMIZATION="1")[0].strip() == "[False, True]"
     )

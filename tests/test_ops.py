@@ -249,14 +249,17 @@ def test_32_convolutions_at_once_after_a_late_import(threads):
         pool = concurrent.futures.ThreadPoolExecutor(32)
         compiled = tf.function(one, jit_compile=True)
         for run in (lambda: pool.map(one, inputs), lambda: pool.map(compiled, inputs),
-                    lambda: tf.function(many)(inputs), lambda: tf.function(many, jit_compile=True)(inputs)):
+                    lambda: tf.function(many)(inputs),
+                    lambda: tf.function(many, jit_compile=True)(inputs)):
             tf_convxla.autotune.clear()
             for case, given, y in zip(cases, tensors, run(), strict=True):
                 assert_close(y, case.solve("forward", *given))
             assert tf_convxla.autotune.stats().misses == 8
-        transpose = tf.function(lambda sizes, w, y: tf_convxla.conv2d_transpose(y, w, sizes, 1), jit_compile=True)
+        transpose = tf.function(
+            lambda sizes, w, y: tf_convxla.conv2d_transpose(y, w, sizes, 1), jit_compile=True)
         x, w, y = tensors[0]
-        assert_close(transpose(tf.constant(x.shape), w, y), cases[0].solve("backward_input", x, w, y))
+        assert_close(transpose(tf.constant(x.shape), w, y),
+                     cases[0].solve("backward_input", x, w, y))
         """,
         threads,
     )

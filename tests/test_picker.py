@@ -139,6 +139,13 @@ def test_with_no_survivor_the_default_runs_with_a_warning(tmp_path, capfd):
     assert capfd.readouterr().err.count("using the default, direct") == 1
 
 
+def test_a_denied_name_that_matches_nothing_is_a_warning(tmp_path):
+    deny(tmp_path / "denylist", CASE.text("forward"), ["direct_2", "cudnn_nhwc_e7_k1v2"])
+    with pytest.warns(UserWarning, match="line 1: .* 'winograd6'; did you mean 'winograd_6'"):
+        deny(tmp_path / "denylist", CASE.text("forward"), ["winograd6", "direct"])
+    assert "direct" not in engine.claimants(CASE.text("forward"))
+
+
 def test_a_denylist_applies_to_cached_choices_and_to_its_own_device(tmp_path):
     chosen = run().algorithm
     deny(tmp_path / "denylist", CASE.text("forward"), [chosen], device="another")
@@ -199,11 +206,13 @@ def test_determinism_across_processes_and_thread_counts():
             tf.config.experimental.enable_op_determinism()
         from calls import *
         from reference import Case
-        for case in (Case.square(4, 40, 64, 64), Case.square(4, 7, 256, 256), Case.square(4, 40, 96, 40, filter=1),
-                     Case.square(4, 40, 96, 96, groups=96), Case.square(2, 80, 3, 32, filter=7, stride=2)):
+        for case in (Case.square(4, 40, 64, 64), Case.square(4, 7, 256, 256),
+                     Case.square(4, 40, 96, 40, filter=1), Case.square(4, 40, 96, 96, groups=96),
+                     Case.square(2, 80, 3, 32, filter=7, stride=2)):
             for mode in ("eager", "xla"):
-                results = MODES[mode](with_gradients(functools.partial(convolve, case)))(*constants(case.tensors()))
-                print(hashlib.sha256(b"".join(result.numpy().tobytes() for result in results)).hexdigest())
+                function = MODES[mode](with_gradients(functools.partial(convolve, case)))
+                results = function(*constants(case.tensors()))
+                print(hashlib.sha256(b"".join(y.numpy().tobytes() for y in results)).hexdigest())
         assert autotune.stats().trials == 0
     """
     processes = [

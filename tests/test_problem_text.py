@@ -9,7 +9,10 @@ from reference import KINDS, random_case
 from tf_convxla import _engine
 
 seeded = settings(max_examples=300, derandomize=True, database=None, deadline=None)
-EXAMPLE = "fused,i8,nchw,n=2,in=9x8,c=4,k=6,filter=3x2,stride=2x1,dilation=1x2,pad=1:0x2:2,groups=2,scale=channel,bias,side=i8,act=relu6,out=i32,round=truncate"
+EXAMPLE = (
+    "fused,i8,nchw,n=2,in=9x8,c=4,k=6,filter=3x2,stride=2x1,dilation=1x2,pad=1:0x2:2,groups=2,"
+    "scale=channel,bias,side=i8,act=relu6,out=i32,round=truncate"
+)
 
 
 def canonical(text):
@@ -28,6 +31,11 @@ def test_round_trip_in_any_order(seed, kind, random):
         tuple(tuple(described[name]["shape"]) for name in ("input", "filter", "output"))
         == case.shapes
     )
+
+
+def test_case_and_spacing_make_no_difference():
+    typed = EXAMPLE.upper().replace("=", " = ").replace(",", ",\t").replace("X", " X ")
+    assert canonical(f" {typed},\r\n") == EXAMPLE
 
 
 def test_fused_round_trip():

@@ -406,7 +406,8 @@ def test_two_processes_with_synchronized_batch_norm():
         strategy = tf.distribute.MultiWorkerMirroredStrategy()
         x = tf.random.stateless_normal((4, 6, 6, 4), (task["index"], 0))
         with strategy.scope():
-            conv, norm = keras.layers.Conv2D(8, 1), keras.layers.BatchNormalization(synchronized=True)
+            conv = keras.layers.Conv2D(8, 1)
+            norm = keras.layers.BatchNormalization(synchronized=True)
             conv.build(x.shape), norm.build((4, 6, 6, 8))
 
         def gradient():

@@ -3,12 +3,16 @@
 import json
 import os
 import shutil
+import textwrap
+from pathlib import Path
 
+import engine
 import pytest
 from calls import ROOT, finish, run_python, start_python
+from reference import Case
 from test_picker import CASE, run
 
-from tf_convxla import autotune
+from tf_convxla import _tuning_file, autotune
 
 TUNE = """
     import sys, engine
@@ -145,3 +149,60 @@ def test_a_damaged_file_in_the_variable_is_a_warning(tmp_path):
 
 def test_autotuning_can_be_turned_off_in_the_environment():
     assert int(run_python(TUNE, 3, TF_CUDNN_USE_AUTOTUNE="0")[0]) == 0
+
+
+def test_pool_workers_that_are_killed_lose_nothing(tmp_path):
+    task = "import sys; sys.argv[1:] = '3', '4'" + textwrap.dedent(TUNE)
+    script = f"""
+        import multiprocessing, sys
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            pool.apply(exec, ({task!r}, {{}}))
+        assert "tf_convxla" not in sys.modules
+    """
+    _, log = run_python(script, HOME=str(tmp_path), TF_CONVXLA_AUTOTUNE_FILE="~/pool.json")
+    assert log.count("pool.json' is new") == 1
+    autotune.load(tmp_path / "pool.json")
+    assert len(autotune.results()) == 2
+
+
+def test_appending_gives_the_file_that_merging_does(saved, tmp_path):
+    (first,) = _tuning_file.read(saved)
+    entries = [first, first | {"context": "other"}, first | {"algorithm": "newer"}]
+    entries.append(first | {"device": "another"})
+    for entry in entries:
+        _tuning_file.append(tmp_path / "appended.json", entry)
+    _tuning_file.merge_into(tmp_path / "merged.json", entries)
+    assert (tmp_path / "appended.json").read_text() == (tmp_path / "merged.json").read_text()
+    assert len(_tuning_file.read(tmp_path / "merged.json")) == 3
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({}, None),
+        ({"device": "another"}, "for the device 'another', and this is"),
+        ({"versions": "convxla 0"}, "for the versions 'convxla 0'"),
+        ({"context": "threads=9,workspace=268435456,kept"}, "with threads=9, and this process"),
+    ],
+)
+def test_a_file_that_does_not_apply_is_reported_once(saved, caplog, change, reason):
+    edit(saved, **change)
+    autotune.load(saved)
+    for channels in (5, 6):
+        run(Case.square(1, 9, channels, 8))
+    assert [reason in message for message in caplog.messages] == [True] * bool(reason)
+
+
+def test_a_path_may_start_with_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    record = run()
+    autotune.save("~/tuned.json")
+    autotune.clear()
+    autotune.load(Path("~/tuned.json"))
+    assert autotune.results() == [record]
+    line = {"problem": record.problem, "algorithms": [record.algorithm.upper()]}
+    (tmp_path / "home/denied").write_text(json.dumps(line))
+    autotune.configure(denylist="~/denied")
+    assert record.algorithm not in engine.claimants(record.problem)
+    assert os.listdir(tmp_path) == ["home"]

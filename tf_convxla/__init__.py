@@ -7,7 +7,7 @@
 from tf_convxla import _library  # noqa: F401
 
 # isort: split
-from tf_convxla import _gradients, _vectorization, autotune, layers  # noqa: F401
+from tf_convxla import _converters, _gradients, _vectorization, autotune, layers  # noqa: F401
 from tf_convxla._convolution import (
     conv1d,
     conv2d,
@@ -20,7 +20,7 @@ from tf_convxla._convolution import (
 from tf_convxla._export import stock_ops
 from tf_convxla._fused import fused_conv2d
 from tf_convxla._rewriter.explain import explain
-from tf_convxla._rewriter.switch import disable, enable
+from tf_convxla._rewriter.switch import disable, enable, is_enabled
 
 __version__ = "0.1.0"
 
@@ -37,6 +37,7 @@ __all__ = [
     "enable",
     "explain",
     "fused_conv2d",
+    "is_enabled",
     "layers",
     "stock_ops",
 ]

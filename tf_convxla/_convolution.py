@@ -50,7 +50,7 @@ def conv2d_backprop_input(
     *,
     algorithm: str | None = None,
 ) -> tf.Tensor:
-    """The gradient of `conv2d` for its input, whose shape (or height and width) is `input_sizes`."""
+    """The gradient of `conv2d` for an input of shape (or height and width) `input_sizes`."""
     geometry = parse(2, strides, padding, data_format, dilations, algorithm)
     return _primitives.backprop_input(input_sizes, filters, out_backprop, geometry, name)
 
@@ -84,7 +84,7 @@ def conv2d_transpose(
     *,
     algorithm: str | None = None,
 ) -> tf.Tensor:
-    """As `tf.nn.conv2d_transpose`, with filters `[height, width, out_channels / groups, channels]`."""
+    """As `tf.nn.conv2d_transpose`; filters: `[height, width, out_channels / groups, channels]`."""
     return conv2d_backprop_input(
         output_shape,
         filters,

@@ -47,6 +47,7 @@ _SIGNATURES: dict[str, list[Any]] = {
     "describe": [c_char_p],
     "run": [c_char_p, POINTER(Operands), POINTER(Options)],
     "candidates": [c_char_p, POINTER(Options)],
+    "algorithm_names": [],
     "cpu_info": [],
     "gpu_info": [],
     "add_library_folder": [c_char_p],

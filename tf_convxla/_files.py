@@ -10,6 +10,11 @@ Path: TypeAlias = str | os.PathLike[str]
 SIZE_LIMIT = 32 << 20
 
 
+def expand(path: Path) -> str:
+    """With the home folder for a leading ~, which no shell has seen."""
+    return os.path.expanduser(path)
+
+
 def read_text(path: Path) -> str:
     """UTF-8, or UTF-16 or 32 as some editors save it, with or without a byte order mark."""
     with open(path, "rb") as file:

@@ -27,7 +27,8 @@ _OPTIONAL = {
 
 @dataclasses.dataclass
 class Epilogue:
-    """activation(conv_scale * channel_scale * conv + side_input_scale * side_scale * side_input + bias)
+    """activation(conv_scale * channel_scale * conv
+    + side_input_scale * side_scale * side_input + bias)
 
     The first four are tensors or None; all but the side input are in `vector_type`.
     """
@@ -129,7 +130,7 @@ def run(
 
 
 def _tensor(name: str, value: Any, allowed: tuple[tf.DType, ...], input: tf.Tensor) -> tf.Tensor:
-    """Plain numbers and lists take the first allowed type; what has a type must have one of them."""
+    """Plain numbers and lists take the first allowed type; what has a type must have one such."""
     tensor = tf.convert_to_tensor(value, dtype_hint=None if hasattr(value, "dtype") else allowed[0])
     if tensor.dtype not in allowed:
         names = " or ".join(dict.fromkeys(dtype.name for dtype in allowed))
@@ -232,7 +233,7 @@ def fused_conv2d(
 ) -> tf.Tensor:
     """`activation(conv_scale * conv2d(input, filters) + side_input_scale * side_input + bias)`.
 
-    The result is written once, with no second pass over memory. int8 operands are accumulated
+    With NHWC, our kernels apply all of it as they write the result. int8 operands are accumulated
     exactly in int32.
 
     Args:

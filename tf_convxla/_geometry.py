@@ -91,7 +91,8 @@ def _padding(padding: Padding, rank: int, channels_first: bool) -> tuple[str, tu
             )
     if len(pairs) != rank:
         raise ValueError(
-            f"padding must be 'SAME', 'VALID', or {rank + 2} or {rank} pairs of ints, got {padding!r}"
+            f"padding must be 'SAME', 'VALID', or {rank + 2} or {rank} pairs of ints, "
+            f"got {padding!r}"
         )
     return "EXPLICIT", tuple(side for pair in pairs for side in pair)
 

@@ -1,4 +1,4 @@
-"""Gradients. The three convolutions are each other's, so any order of derivative stays among them."""
+"""Gradients. The three convolutions are each other's, so higher orders stay among them."""
 
 from __future__ import annotations
 

@@ -1,27 +1,38 @@
 """Loads the op library, into the one TensorFlow release whose binary interface it has."""
 
 import ctypes
+import importlib.metadata
 from pathlib import Path
 
-_RELEASE = "2.22"
-_ADVICE = f"Install it with: pip install 'tensorflow=={_RELEASE}.*'"
+_PATH = Path(__file__).with_name("libconvxla_ops.so")
+_RELEASE_PATH = _PATH.with_name("tensorflow_release.txt")
+if not (_PATH.exists() and _RELEASE_PATH.exists()):
+    raise ImportError(
+        f"{_PATH.parent} is a source tree that was not built. Run `make build` in it, or install "
+        "the package with pip and import it from another folder."
+    )
+_RELEASE = _RELEASE_PATH.read_text().strip()
 
 try:
     import tensorflow as tf
 except ModuleNotFoundError as error:
     if error.name != "tensorflow":
         raise
-    raise ImportError(f"tf_convxla needs TensorFlow {_RELEASE}. {_ADVICE}") from error
+    raise ImportError(
+        f"tf_convxla needs TensorFlow {_RELEASE}. Install it with: "
+        f"pip install 'tensorflow=={_RELEASE}.*'"
+    ) from error
 
 if not tf.__version__.startswith(_RELEASE + "."):
-    raise ImportError(f"tf_convxla needs TensorFlow {_RELEASE}, found {tf.__version__}. {_ADVICE}")
-
-_PATH = Path(__file__).with_name("libconvxla_ops.so")
-if not _PATH.exists():
+    _name = importlib.metadata.packages_distributions().get("tensorflow", ["tensorflow"])[0]
     raise ImportError(
-        f"{_PATH} is missing, so this is a source tree that was not built. Run `make build` in it, "
-        "or install the package with pip and import it from another folder."
+        f"tf_convxla needs TensorFlow {_RELEASE}, found {tf.__version__}. Install it with: "
+        f"pip install '{_name}=={_RELEASE}.*'. Or build tf_convxla for the one that you have, in "
+        "its clone, with: pip install --force-reinstall --no-deps ."
     )
 
 ops = tf.load_op_library(str(_PATH))
 hooks = ctypes.CDLL(str(_PATH))
+hooks.convxla_set_python_lock_query(ctypes.pythonapi.PyGILState_Check)
+# TensorFlow 2.21 has no way to add a pass to XLA.
+CAN_REWRITE_HLO = hasattr(hooks, "convxla_set_hlo_rewriter")

@@ -9,7 +9,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -18,6 +18,8 @@ from tf_convxla import _engine, _files
 Entry: TypeAlias = dict[str, Any]
 _FORMAT, _VERSION = "tf_convxla autotune", 1
 _KEY = ("problem", "device", "versions", "context")
+_HEAD = f'{{\n "format": "{_FORMAT}",\n "version": {_VERSION},\n "entries": ['
+_TAIL = "\n ]\n}\n"
 
 
 def _check(entry: Any) -> None:
@@ -85,22 +87,46 @@ def key(entry: Entry) -> tuple[str, ...]:
     return tuple(entry[name] for name in _KEY)
 
 
-def _render(entries: list[Entry]) -> bytes:
+def from_record(record: Entry) -> Entry | None:
+    """The entry for one of the engine's records, if it is a timed choice."""
+    if not (record["timed"] and record["algorithm"]):
+        return None
+    return {name: value for name, value in record.items() if name not in ("timed", "postponed")}
+
+
+def _render_entry(entry: Entry) -> str:
     """Indented JSON with one line for each candidate."""
-
-    def render(entry: Entry) -> str:
-        fields = [
-            f"   {json.dumps(k)}: {json.dumps(v)}" for k, v in entry.items() if k != "candidates"
-        ]
-        rows = ",".join(f"\n    {json.dumps(row)}" for row in entry.get("candidates", []))
-        return "\n  {\n" + ",\n".join([*fields, f'   "candidates": [{rows}\n   ]']) + "\n  }"
-
-    head = f'{{\n "format": "{_FORMAT}",\n "version": {_VERSION},\n "entries": ['
-    return (head + ",".join(map(render, entries)) + "\n ]\n}\n").encode()
+    fields = [f"   {json.dumps(k)}: {json.dumps(v)}" for k, v in entry.items() if k != "candidates"]
+    rows = ",".join(f"\n    {json.dumps(row)}" for row in entry.get("candidates", []))
+    return "\n  {\n" + ",\n".join([*fields, f'   "candidates": [{rows}\n   ]']) + "\n  }"
 
 
-def merge_into(path: _files.Path, entries: list[Entry], older: Sequence[Entry] = ()) -> None:
-    """Adds entries to the file in one atomic replacement. `older` ones yield to the file's own."""
+def _merged(path: _files.Path, entries: Sequence[Entry], older: Sequence[Entry]) -> bytes:
+    existing = read(path) if has_content(path) else []
+    latest = {key(entry): entry for entry in (*older, *existing, *entries)}
+    return (_HEAD + ",".join(map(_render_entry, latest.values())) + _TAIL).encode()
+
+
+def merge_into(path: _files.Path, entries: Sequence[Entry], older: Sequence[Entry] = ()) -> None:
+    """Adds entries to the file. `older` ones yield to the file's own."""
+    _replace(path, lambda: _merged(path, entries, older))
+
+
+def append(path: _files.Path, entry: Entry) -> None:
+    """As merge_into(), but a file that we wrote is not parsed for an entry that is new to it."""
+
+    def extended() -> bytes:
+        text, added = _files.read_text(path) if has_content(path) else "", _render_entry(entry)
+        is_ours = text.startswith(_HEAD) and text.endswith("}" + _TAIL)
+        if not is_ours or added.partition('"algorithm"')[0] in text:
+            return _merged(path, [entry], ())
+        return f"{text.removesuffix(_TAIL)},{added}{_TAIL}".encode()
+
+    _replace(path, extended)
+
+
+def _replace(path: _files.Path, make_content: Callable[[], bytes]) -> None:
+    """Atomically, and with no other writer between the making and the writing."""
     target = Path(path).resolve()
     if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
         raise ValueError(f"the tuning file {path} is not a regular, writable file")
@@ -109,10 +135,7 @@ def merge_into(path: _files.Path, entries: list[Entry], older: Sequence[Entry] =
     lock_path = target.with_name(f".{target.name}.lock")
     with open(os.open(lock_path, os.O_RDONLY | os.O_CREAT, 0o666)) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        existing = read(path) if has_content(target) else []
-        content = _render(
-            list({key(entry): entry for entry in (*older, *existing, *entries)}.values())
-        )
+        content = make_content()
         if len(content) > _files.SIZE_LIMIT:
             raise ValueError(
                 f"the tuning file {path} would exceed the limit of {_files.SIZE_LIMIT >> 20} MiB"

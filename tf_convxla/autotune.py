@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import dataclasses
 import gc
-import multiprocessing.util
 import operator
 import os
 import warnings
@@ -13,7 +12,7 @@ from typing import Any
 
 from tensorflow.python.eager import context
 
-from tf_convxla import _denylist, _engine, _files, _tuning_file
+from tf_convxla import _denylist, _engine, _files, _tuning_events, _tuning_file
 from tf_convxla._library import ops
 
 __all__ = ["Candidate", "Record", "Stats", "clear", "configure", "load", "results", "save", "stats"]
@@ -31,9 +30,10 @@ class Stats:
     misses: int
     trials: int  # Candidates timed.
     entries: int
-    # What is held at present, and so no part of a comparison: prepared filters and their memory.
+    # No part of a comparison: the prepared filters held at present, their memory, and a time.
     kept_filters: int = dataclasses.field(default=0, compare=False)
     kept_bytes: int = dataclasses.field(default=0, compare=False)
+    tuning_seconds: float = dataclasses.field(default=0.0, compare=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,6 +83,7 @@ def results() -> list[Record]:
 def clear() -> None:
     """Empties the cache, frees kept filters and zeroes the counters. Settings and files stay."""
     _loaded.clear()
+    _tuning_events.forget_checks()
     _engine.call("clear")
 
 
@@ -92,13 +93,8 @@ def _new_entries() -> list[_tuning_file.Entry]:
     def choice(entry: _tuning_file.Entry) -> tuple[Any, ...]:
         return entry.get("algorithm"), entry.get("level", 4)
 
-    return [
-        {name: value for name, value in entry.items() if name not in ("timed", "postponed")}
-        for entry in _engine.call("records")
-        if entry["timed"]
-        and entry["algorithm"]
-        and choice(entry) != choice(_loaded.get(_tuning_file.key(entry), {}))
-    ]
+    entries = filter(None, map(_tuning_file.from_record, _engine.call("records")))
+    return [e for e in entries if choice(e) != choice(_loaded.get(_tuning_file.key(e), {}))]
 
 
 def save(path: _files.Path) -> None:
@@ -112,21 +108,25 @@ def save(path: _files.Path) -> None:
     if any(entry["postponed"] for entry in _engine.call("records")):
         with context.eager_mode(), context.device("/CPU:0"):
             ops.convxla_time_postponed()
-    _tuning_file.merge_into(path, _new_entries(), older=list(_loaded.values()))
+    _tuning_file.merge_into(_files.expand(path), _new_entries(), older=list(_loaded.values()))
 
 
 def load(path: _files.Path) -> None:
     """Adds the file's choices to the cache. Those for other devices or versions are never used.
 
+    If none is for this process's device and settings, the logger "tf_convxla" says why.
+
     Raises:
         ValueError: The file is not a valid tuning file. Nothing of it is loaded.
     """
+    path = _files.expand(path)
     entries = _tuning_file.read(path)
     device = _engine.call("cpu_info")["device"]
     # This processor's go last, so that they are the ones to stay if the cache overflows.
     for entry in sorted(entries, key=lambda entry: entry["device"] == device):
         _tuning_file.offer(entry)
         _loaded[_tuning_file.key(entry)] = entry
+    _tuning_events.check_at_next_miss(path, entries)
 
 
 def _whole_number(name: str, value: Any, most: int) -> int:
@@ -174,7 +174,7 @@ def configure(
     )
     kept_bytes = _whole_number("kept_filter_limit", kept_filter_limit, 2**63 - 1)
     if denylist is not None:
-        _denylist.install(_denylist.read(os.fspath(denylist)) if denylist != "" else [])
+        _denylist.install(_denylist.read(_files.expand(denylist)) if denylist != "" else [])
     _engine.call("configure", *numbers)
     if kept_bytes >= 0:
         _engine.call("set_kept_filter_limit", kept_bytes)
@@ -186,33 +186,19 @@ def _after_collection(phase: str, details: dict[str, int]) -> None:
         _engine.free_unused_filters()
 
 
-def _save_new_entries(path: str) -> None:
-    try:
-        if new := _new_entries():
-            _tuning_file.merge_into(path, new)
-    except (OSError, ValueError) as error:
-        warnings.warn(f"TF_CONVXLA_AUTOTUNE_FILE: not saved: {error}", stacklevel=1)
-
-
 def _follow_environment() -> None:
     if denylist := os.environ.get("TF_CONVXLA_DENYLIST"):
         configure(denylist=denylist)
     if not (given := os.environ.get("TF_CONVXLA_AUTOTUNE_FILE")):
         return
-    path = os.path.abspath(os.path.expanduser(given))
+    path = os.path.abspath(_files.expand(given))
     try:
         if _tuning_file.has_content(path):
             load(path)
     except (OSError, ValueError) as error:
         warnings.warn(f"TF_CONVXLA_AUTOTUNE_FILE: going on without it: {error}", stacklevel=1)
         return
-
-    # Unlike atexit, this also runs when a multiprocessing worker ends.
-    def save_at_exit(_: object = None) -> None:
-        multiprocessing.util.Finalize(None, _save_new_entries, (path,), exitpriority=0)
-
-    save_at_exit()
-    multiprocessing.util.register_after_fork(_follow_environment, save_at_exit)
+    _tuning_events.save_each_choice(path)
 
 
 _follow_environment()

@@ -118,7 +118,8 @@ class _Convolution(keras.layers.Layer):
         sizes = tuple(self._output_sizes(input_shape))
         if any(size is not None and size <= 0 for size in sizes[-3:]):
             raise ValueError(
-                f"{self.name} would have the output shape {sizes} for the input shape {tuple(input_shape)}, "
+                f"{self.name} would have the output shape {sizes} "
+                f"for the input shape {tuple(input_shape)}, "
                 f"with kernel_size={self.kernel_size}, dilation_rate={self.dilation_rate}, "
                 f"strides={self.strides} and padding={self.padding!r}"
             )

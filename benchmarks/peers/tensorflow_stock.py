@@ -19,7 +19,7 @@ from benchmarks.peers import Prepared
 
 
 def _quicker(graph: Any, eager: Any) -> Any:
-    """Calling a tf.function can take as long as a small layer, and the other peers pay no such cost."""
+    """Calling a tf.function can take as long as a small layer, which no other peer pays."""
     graph()
     if timeit.timeit(graph, number=1) > 0.03:
         return graph

@@ -35,16 +35,29 @@ Enum Choose(const char* what, const std::string_view (&names)[N], std::string_vi
   Fail(ErrorCode::kInvalidArgument, "unknown ", what, " '", name, "'; choose from ", choices);
 }
 
+std::string_view Trimmed(std::string_view text) {
+  while (!text.empty() && text.front() == ' ') text.remove_prefix(1);
+  while (!text.empty() && text.back() == ' ') text.remove_suffix(1);
+  return text;
+}
+
 std::vector<std::string_view> Split(std::string_view text, char separator) {
   std::vector<std::string_view> parts;
   for (size_t end = 0; end != text.npos; text.remove_prefix(end == text.npos ? 0 : end + 1)) {
     end = text.find(separator);
-    std::string_view part = text.substr(0, end);
-    while (!part.empty() && part.front() == ' ') part.remove_prefix(1);
-    while (!part.empty() && part.back() == ' ') part.remove_suffix(1);
-    parts.push_back(part);
+    parts.push_back(Trimmed(text.substr(0, end)));
   }
   return parts;
+}
+
+// In lower case, and with only one kind of space. The locale has no say in it.
+std::string Plain(std::string_view text) {
+  std::string plain(text);
+  for (char& c : plain) {
+    if (c >= 'A' && c <= 'Z') c += 'a' - 'A';
+    if (c >= '\t' && c <= '\r') c = ' ';
+  }
+  return plain;
 }
 
 int64_t Number(std::string_view key, std::string_view text) {
@@ -60,9 +73,11 @@ class Fields {
  public:
   explicit Fields(std::string_view text) {
     for (std::string_view field : Split(text, ',')) {
+      if (field.empty()) continue;
       const size_t equals = field.find('=');
-      std::string_view key = field.substr(0, equals);
-      const std::string_view value = equals == field.npos ? field : field.substr(equals + 1);
+      std::string_view key = Trimmed(field.substr(0, equals));
+      const std::string_view value =
+          equals == field.npos ? field : Trimmed(field.substr(equals + 1));
       if (Find<Kind>(kKinds, field)) key = "kind";
       if (Find<DType>(kTypes, field)) key = "type";
       if (Find<Layout>(kLayouts, field)) key = "layout";
@@ -176,7 +191,8 @@ std::string ToString(const Problem& problem) {
 
 Problem ParseProblem(std::string_view text) {
   try {
-    Fields fields(text);
+    const std::string plain = Plain(text);
+    Fields fields(plain);
     Problem problem;
     problem.kind = Choose<Kind>("kind", kKinds, fields.Take("kind", "forward"));
     problem.type = ParseType(fields.Take("type", "f32"));

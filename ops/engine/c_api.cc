@@ -116,6 +116,15 @@ const char* convxla_candidates(const char* text, const ConvxlaOptions* options) 
   });
 }
 
+const char* convxla_algorithm_names() {
+  return Answer([] {
+    std::vector<std::string> names = cuda::AlgorithmNames();
+    for (const auto& algorithm : MakeCpuDevice({}, nullptr)->Algorithms({}, {}))
+      names.push_back(algorithm->name());
+    return json::Array(names, [](const std::string& name) { return json::String(name); });
+  });
+}
+
 const char* convxla_cpu_info() {
   return Answer([] {
     const DeviceDescription description = MakeCpuDevice({}, nullptr)->description();
@@ -150,7 +159,8 @@ const char* convxla_stats() {
                          {"trials", Number(counters.trials)},
                          {"entries", Number(Tuner::Get().cache().size())},
                          {"kept_filters", Number(kept.count())},
-                         {"kept_bytes", Number(kept.bytes())}});
+                         {"kept_bytes", Number(kept.bytes())},
+                         {"tuning_seconds", Concat(counters.tuning_nanoseconds.load(), "e-9")}});
   });
 }
 
@@ -159,6 +169,10 @@ const char* convxla_records() {
     return json::Array(Tuner::Get().cache().Records(),
                        [](auto& record) { return ToJson(*record); });
   });
+}
+
+const char* convxla_set_tuning_listener(void (*listener)(const char*)) {
+  return Answer([&] { Tuner::Get().set_listener(listener); });
 }
 
 const char* convxla_clear() {

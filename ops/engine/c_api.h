@@ -41,6 +41,8 @@ const char* convxla_run(const char* problem, const ConvxlaOperands* operands,
                         const ConvxlaOptions* options);
 // Each algorithm's scratch or reason for refusal.
 const char* convxla_candidates(const char* problem, const ConvxlaOptions* options);
+// The names of all algorithms, on any device, but for cuDNN's engines, whose names begin "cudnn_".
+const char* convxla_algorithm_names(void);
 const char* convxla_cpu_info(void);
 // The CUDA libraries and GPU that were found, or why not.
 const char* convxla_gpu_info(void);
@@ -50,6 +52,9 @@ const char* convxla_set_instruction_set(const char* name);
 
 const char* convxla_stats(void);
 const char* convxla_records(void);
+// From now on `listener` is given each new record, on the thread that tuned it and before its
+// problem runs. It must not run a convolution. Null ends that.
+const char* convxla_set_tuning_listener(void (*listener)(const char* record));
 const char* convxla_clear(void);
 // Frees the kept filters whose weights are gone. Only TensorFlow's kernels keep any.
 void convxla_free_unused_filters(void);

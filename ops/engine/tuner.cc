@@ -1,6 +1,7 @@
 #include "ops/engine/tuner.h"
 
 #include <algorithm>
+#include <chrono>
 
 #include "ops/autotune/picker.h"
 #include "ops/autotune/report.h"
@@ -153,7 +154,10 @@ Tuner::Choice Tuner::Tune(const Problem& problem, const Planner& planner, bool p
   record.level = input.level;
   record.postponed = postpone;
   record.kept_filter = planner.resources().kept_filter;
+  const auto start = std::chrono::steady_clock::now();
   Pick(input, device, record);
+  counters_.tuning_nanoseconds +=
+      std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
   for (const Outcome& outcome : record.candidates) counters_.trials += outcome.seconds >= 0;
 
   const std::string faults = Faults(record, description);
@@ -171,6 +175,7 @@ Tuner::Choice Tuner::Tune(const Problem& problem, const Planner& planner, bool p
     choice.plan = planner.Choosable(problem, record.algorithm, limit);
   }
   if (planner.settings().log) Log(Summary(record));
+  if (const Listener listener = listener_) listener(ToJson(record).c_str());
   return choice;
 }
 
@@ -227,6 +232,7 @@ void Tuner::Clear() {
   cache_.Clear();
   budget_.Reset();
   counters_.runs = counters_.hits = counters_.misses = counters_.trials = 0;
+  counters_.tuning_nanoseconds = 0;
   AdvanceEpoch();
 }
 

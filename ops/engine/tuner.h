@@ -16,8 +16,10 @@ namespace convxla {
 class Tuner {
  public:
   struct Counters {
-    std::atomic<int64_t> runs{0}, hits{0}, misses{0}, trials{0};
+    std::atomic<int64_t> runs{0}, hits{0}, misses{0}, trials{0}, tuning_nanoseconds{0};
   };
+  // Is given each new record as JSON, on the thread that tuned, before its problem runs.
+  using Listener = void (*)(const char* record);
   struct Choice {
     Plan plan;
     Cache::Entry record;  // Null if the tuner did not choose.
@@ -35,6 +37,7 @@ class Tuner {
   Cache& cache() { return cache_; }
   Counters& counters() { return counters_; }
   TuningBudget& budget() { return budget_; }
+  void set_listener(Listener listener) { listener_ = listener; }
   void Clear();
 
  private:
@@ -47,6 +50,7 @@ class Tuner {
   Cache cache_;
   Counters counters_;
   TuningBudget budget_;
+  std::atomic<Listener> listener_{nullptr};
   // Held while timing. The first is the CPU's; GPUs share the rest by ordinal.
   std::array<std::mutex, 33> device_locks_;
 };

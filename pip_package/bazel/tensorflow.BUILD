@@ -1,3 +1,5 @@
+load(":features.bzl", "HIGHWAY")
+
 GLUE = ["@tf_convxla//ops/bindings:__subpackages__"]
 
 cc_library(
@@ -41,8 +43,8 @@ cc_library(
 # Headers only: Highway's run-time dispatch is inside TensorFlow's library.
 cc_library(
     name = "highway",
-    hdrs = glob(["include/external/highway/hwy/**/*.h"]),
-    includes = ["include/external/highway"],
+    hdrs = glob([HIGHWAY + "/hwy/**/*.h"]),
+    includes = [HIGHWAY],
     visibility = ["@tf_convxla//ops/cpu:__subpackages__"],
 )
 

@@ -1,4 +1,4 @@
-"""Times the benchmark's layers beside PyTorch. Both may use TF32, and ours is given HWIO filters."""
+"""Times the benchmark's layers beside PyTorch. Both may use TF32, and ours gets HWIO filters."""
 
 import statistics
 import time
@@ -40,7 +40,7 @@ def device_seconds(runner, calls):
 
 
 def time_case(runner, case, fused, dtype):
-    """Whether the results agree, and PyTorch's time over ours for calls in a loop and on the device."""
+    """Whether the results agree, and PyTorch's time over ours in a loop and on the device."""
     tensors = [runner.random(shape, dtype) for shape in case.shapes]
     x, w, y = tensors
     images = (

@@ -112,7 +112,8 @@ int Race(const Problem& problem, const std::string& algorithm, Pool& pool) {
       for (int call = 0; call < kCalls; ++call) {
         const auto weights = variable.Read();
         const Primitive::Keeping keeping{
-            &watch, {weights.get(), Variable::Retain, Variable::Release, Variable::HasOneReference}};
+            &watch,
+            {weights.get(), Variable::Retain, Variable::Release, Variable::HasOneReference}};
         const std::vector<float> result =
             solve(primitive, algorithm, weights->values.data(), gradient ? nullptr : &keeping);
         const float factor = gradient ? 1 : weights->values[0];

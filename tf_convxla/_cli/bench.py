@@ -20,7 +20,7 @@ _MOST_COST = 10e9
 
 
 def candidates(problem: Problem) -> list[dict[str, Any]]:
-    """Each with name, scratch, cost and failure, for the device and threads that TensorFlow uses."""
+    """Each with name, scratch, cost and failure, for TensorFlow's device and threads."""
     threads = tf.config.threading.get_intra_op_parallelism_threads() or len(os.sched_getaffinity(0))
     gpu = bool(tf.config.get_visible_devices("GPU"))
     tf32 = tf.config.experimental.tensor_float_32_execution_enabled()

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tf_convxla import __version__, _engine
 from tf_convxla._cli.problems import Problem
+from tf_convxla._library import CAN_REWRITE_HLO
 
 _SHAPE = "f32,n=2,in=19x20,c=16,k=24,filter=3,stride=2,pad=same"
 _CHECKS = [f"{kind},{_SHAPE}" for kind in ("forward", "backward_input", "backward_filter")] + [
@@ -47,6 +48,10 @@ def run() -> int:
         "CPU": cpu["device"],
         "instruction set": f"{cpu['instruction_set']} (of {', '.join(cpu['instruction_sets'])})",
         "CPU algorithms": ", ".join(algorithm["name"] for algorithm in algorithms),
+        "oneDNN": "present"
+        if "onednn" in _engine.call("algorithm_names")
+        else "off: it needs TensorFlow 2.22, in a build that exports it",
+        "HLO rewriter": "present" if CAN_REWRITE_HLO else "off: it needs TensorFlow 2.22",
         **_engine.call("gpu_info"),
     }
     for name, value in facts.items():

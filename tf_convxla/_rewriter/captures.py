@@ -1,8 +1,8 @@
 """Makes it cheap to call a function that has captured many variables.
 
-In every call TensorFlow hashes the type of each captured variable, finds its device, and runs a node
-to hand it in. That is some microseconds for each, which is a third of a small network's time. So the
-hash is remembered, and the variables go in as one argument.
+In every call TensorFlow hashes the type of each captured variable, finds its device, and runs a
+node to hand it in. That is some microseconds for each, which is a third of a small network's time.
+So the hash is remembered, and the variables go in as one argument.
 """
 
 from __future__ import annotations
@@ -49,7 +49,7 @@ def _variable_type(tensor: Any) -> Any:
 
 
 def _wrapper(function: Any, variables: dict[int, Any]) -> Any:
-    """The definition of a function that takes the arguments at those positions as a bundle, last."""
+    """Defines a function that takes the arguments at those positions as a bundle, last."""
     inner = function.cached_definition.signature
     wrapper = function_pb2.FunctionDef()
     wrapper.attr["_construction_context"].s = b"kEagerRuntime"

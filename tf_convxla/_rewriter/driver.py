@@ -37,7 +37,7 @@ class Scope(enum.IntEnum):
 @dataclasses.dataclass(frozen=True)
 class Options:
     use_gpu: bool = False
-    rewrites_hlo: bool = True
+    why_no_hlo: str = ""  # Empty if the HLO rewriter is on.
 
 
 def _is_ours(node: Node) -> bool:
@@ -66,6 +66,9 @@ class Rewriter:
         if graph.functions:
             calls.inline_compiled_convolutions(graph)
             graph.settle()
+        if any(node.op == "Squeeze" for node in graph.nodes):
+            shape_sources.spare_unsqueezed_results(graph)
+            graph.settle()
         for node in graph.nodes:
             self._route(node)
         graph.settle()
@@ -90,11 +93,9 @@ class Rewriter:
     def _route(self, node: Node) -> None:
         finding = Finding(node.name, node.op, True)
         if node.op in _GENERAL_OPS:
-            on = self._options.rewrites_hlo
-            reason = (
-                "left to the HLO rewriter" if on else "the HLO rewriter is off where there is a GPU"
-            )
-            finding = Finding(node.name, node.op, on, reason=reason)
+            off = self._options.why_no_hlo
+            reason = f"the HLO rewriter {off}" if off else "left to the HLO rewriter"
+            finding = Finding(node.name, node.op, not off, reason=reason)
         elif node.op in convolution.STOCK_OPS:
             try:
                 found = self._read(node)

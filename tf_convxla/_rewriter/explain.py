@@ -54,7 +54,8 @@ def _trace(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
                 args = (input_specs(function),)
             except AttributeError as error:
                 raise ValueError(
-                    f"{function.name} does not know its input's shape; give explain() a tensor or a tf.TensorSpec"
+                    f"{function.name} does not know its input's shape; "
+                    "give explain() a tensor or a tf.TensorSpec"
                 ) from error
         if not hasattr(function, "get_concrete_function"):
             wrapper = tf.function(lambda *args, **kwargs: function(*args, **kwargs))

@@ -1,4 +1,4 @@
-"""An editable graph, read from and written to the forms of ops/bindings/tensorflow/graph_edits.h."""
+"""An editable graph, read and written in the forms of ops/bindings/tensorflow/graph_edits.h."""
 
 from __future__ import annotations
 
@@ -149,7 +149,7 @@ class Graph:
         taken: Iterable[Node] = (),
         **attributes: Any,
     ) -> Node:
-        """On the device of `before`. It does the work of the `taken`, and waits for all they did."""
+        """On the device of `before`. It does the work of the `taken`, and waits as they did."""
         definition = tf.compat.v1.NodeDef(name=name, op=op, device=before.device)
         for key, value in attributes.items():
             _set_attribute(definition.attr[key], value)

@@ -31,8 +31,8 @@ TYPES = {dtype.as_datatype_enum: name for name, dtype in DTYPES.items()}
 class Step(NamedTuple):
     """In a formula its arguments are steps, and in a Program they are positions.
 
-    A formula ends in constants and its node's inputs. Those are called "operand" where steps may take
-    their place, and "input" where they must be tensors.
+    A formula ends in constants and its node's inputs. Those are called "operand" where steps may
+    take their place, and "input" where they must be tensors.
     """
 
     name: str

@@ -3,43 +3,57 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import ctypes
-import functools
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager import context
 
-from tf_convxla._library import hooks
+from tf_convxla._library import CAN_REWRITE_HLO, hooks
 from tf_convxla._rewriter import captures
 from tf_convxla._rewriter.driver import Options, Rewriter, Scope
 from tf_convxla._rewriter.findings import Finding
 
 _enabled = False
 _use_gpu = False
+_has_hlo_pass = False
+# Each is told what became of the convolutions of every graph that is about to run.
+observers: list[Callable[[list[Finding]], None]] = []
 
 
 def _options() -> Options:
+    """It has TensorFlow look for devices, after which CUDA_VISIBLE_DEVICES can't be set."""
     has_accelerator = any(tf.config.get_visible_devices(kind) for kind in ("TPU", "GPU"))
-    return Options(_use_gpu, rewrites_hlo=not has_accelerator)
+    if not CAN_REWRITE_HLO:
+        return Options(_use_gpu, why_no_hlo=f"needs a later TensorFlow than {tf.__version__}")
+    return Options(_use_gpu, why_no_hlo="is off where there is a GPU" * has_accelerator)
+
+
+def _update_hlo_pass() -> None:
+    global _has_hlo_pass
+    if (wanted := _enabled and not _options().why_no_hlo) != _has_hlo_pass:
+        hooks.convxla_set_hlo_rewriter(wanted)
+        _has_hlo_pass = wanted
 
 
 def callback(findings: list[Finding] | None = None) -> Any:
-    """A Rewriter for ops/bindings/tensorflow/graph_hooks.cc, which may add to a list of findings."""
-    options = _options()
+    """A Rewriter for ops/bindings/tensorflow/graph_hooks.cc. With a list, it explains into that."""
 
     def rewrite(data: int, size: int, scope: int, reply: int) -> None:
         try:
+            _update_hlo_pass()
             description = tf.compat.v1.GraphDef.FromString(ctypes.string_at(data, size))
-            rewriter = Rewriter(description, Scope(scope), options)
+            rewriter = Rewriter(description, Scope(scope), _options())
             if (edits := rewriter.run(explains=findings is not None)) is not None:
                 result = edits.SerializeToString()
                 hooks.convxla_graph_reply(
                     ctypes.c_void_p(reply), result, ctypes.c_size_t(len(result))
                 )
-            if findings is not None:
-                findings.extend(rewriter.findings)
+            for observe in observers if findings is None else [findings.extend]:
+                observe(rewriter.findings)
         except Exception as error:
             warnings.warn(
                 f"tf_convxla: running a graph as it is, because rewriting it failed: {error!r}",
@@ -50,10 +64,7 @@ def callback(findings: list[Finding] | None = None) -> Any:
     return ctypes.CFUNCTYPE(None, *arguments)(rewrite)
 
 
-@functools.cache
-def _lasting_callback(_: Options) -> Any:
-    """Another thread may still be in one that has been replaced."""
-    return callback()
+_REWRITER = callback()
 
 
 def _switch(enabled: bool, use_gpu: bool) -> None:
@@ -61,24 +72,44 @@ def _switch(enabled: bool, use_gpu: bool) -> None:
     if (enabled, use_gpu) == (_enabled, _use_gpu):
         return
     _enabled, _use_gpu = enabled, use_gpu
-    hooks.convxla_set_graph_rewriter(_lasting_callback(_options()) if enabled else None)
-    hooks.convxla_set_hlo_rewriter(enabled and _options().rewrites_hlo)
+    hooks.convxla_set_graph_rewriter(_REWRITER if enabled else None)
+    if context.context()._physical_devices is not None:
+        _update_hlo_pass()
     captures.switch(enabled)
     # Functions that already ran are instantiated again, and so pass the rewriter.
     context.context().clear_kernel_cache()
 
 
-def enable(gpu: bool = False) -> None:
+class _Restorer:
+    def __init__(self) -> None:
+        self._before = _enabled, _use_gpu
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        _switch(*self._before)
+
+    def __repr__(self) -> str:
+        return f"<tf_convxla is {'enabled' if _enabled else 'disabled'}>"
+
+
+def enable(gpu: bool = False) -> contextlib.AbstractContextManager[None]:
     """Runs the stock convolutions of every model and function on this package's engine, fused.
 
     It also applies to functions that already ran or were compiled. Saved files never change.
     Switching restarts the sequences of seeded random ops, as `tf.random.set_seed` does.
 
+    After a `with enable():` block, things are as they were before it. The switch is the whole
+    process's, so meanwhile it is on for other threads too.
+
     Args:
         gpu: Whether to take convolutions that would run on a GPU too. The TensorFlow
             kernels for that have not been run on one.
     """
+    restorer = _Restorer()
     _switch(True, bool(gpu))
+    return restorer
 
 
 def disable() -> None:
@@ -86,6 +117,10 @@ def disable() -> None:
     _switch(False, False)
 
 
-hooks.convxla_set_python_lock_query(ctypes.pythonapi.PyGILState_Check)
+def is_enabled() -> bool:
+    """Whether `enable()` is in force."""
+    return _enabled
+
+
 # TensorFlow's threads must not call into an interpreter that is shutting down.
 atexit.register(hooks.convxla_set_graph_rewriter, None)

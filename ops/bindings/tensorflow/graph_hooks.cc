@@ -7,13 +7,13 @@
 #include <mutex>
 #include <optional>
 #include <string>
-#include <thread>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "ops/bindings/attributes.h"
 #include "ops/bindings/tensorflow/graph_edits.h"
+#include "ops/bindings/tensorflow/python_calls.h"
 #include "tensorflow/compiler/jit/xla_kernel_creator.h"
 #include "tensorflow/core/common_runtime/function.h"
 #include "tensorflow/core/common_runtime/function_def_utils.h"
@@ -29,7 +29,6 @@ enum Scope { kWholeGraph, kFunctionBody, kCompiled };
 // Gets what Describe() gives, and calls convxla_graph_reply(reply, ...) with any edits.
 using Rewriter = void (*)(const char* graph, size_t size, int scope, void* reply);
 std::atomic<Rewriter> rewriter{nullptr};
-std::atomic<int (*)()> holds_python_lock{nullptr};
 // While this is set, the thread's graphs are shown to it and are not run.
 thread_local Rewriter explainer = nullptr;
 
@@ -127,14 +126,7 @@ class Rewriting {
     if (!convolves && small.num_functions() == 0) return std::nullopt;
     const std::string request = Describe(graph, small, device).SerializeAsString();
     std::optional<std::string> reply;
-    const auto ask = [&] { rewrite_(request.data(), request.size(), scope, &reply); };
-    // Python raises KeyboardInterrupt in whatever its main thread runs next, and a callback would
-    // swallow it.
-    if (holds_python_lock.load()()) {
-      ask();
-    } else {
-      std::thread(ask).join();
-    }
+    CallPython([&] { rewrite_(request.data(), request.size(), scope, &reply); });
     if (!reply) return std::nullopt;
     tf::GraphDef edits;
     Require(edits.ParseFromString(*reply), "the rewriter's edits cannot be read");
@@ -224,8 +216,6 @@ class RewritingKernelCreator : public tf::XlaKernelCreator {
 };
 
 }  // namespace
-
-extern "C" void convxla_set_python_lock_query(int (*holds)()) { holds_python_lock = holds; }
 
 extern "C" void convxla_set_graph_rewriter(Rewriter function) {
   static std::once_flag once;

@@ -1,3 +1,4 @@
+load("@tensorflow//:features.bzl", "HAS_XLA_TRANSFORM")
 load("//pip_package/bazel:rules.bzl", "COPTS", "TENSORFLOW_COPTS", "convxla_library")
 
 convxla_library(
@@ -34,12 +35,11 @@ convxla_library(
     name = "xla",
     srcs = [
         "handlers.h",
-        "hlo_rewriter.cc",
         "operations.cc",
         "operations.h",
         "xla_kernels.cc",
         ":libconvxla_handlers.so",
-    ],
+    ] + (["hlo_rewriter.cc"] if HAS_XLA_TRANSFORM else []),
     alwayslink = True,
     copts = TENSORFLOW_COPTS,
     visibility = ["//ops:__pkg__"],

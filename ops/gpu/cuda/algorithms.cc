@@ -2,6 +2,7 @@
 
 #include <climits>
 
+#include "ops/gpu/cuda/cuda_device.h"
 #include "ops/gpu/cuda/cudnn_graph.h"
 #include "ops/gpu/cuda/gpu.h"
 #include "ops/plan/matrix_product.h"
@@ -86,17 +87,33 @@ class CudnnAlgorithm : public Algorithm {
   EngineChoice choice_;
 };
 
-}  // namespace
-
-Catalog::Catalog(const DeviceDescription& device, CudnnEngines& engines)
-    : engines_(engines),
-      before_cudnn_(DepthwiseAlgorithms(device)),
-      after_cudnn_(ImplicitGemmAlgorithms(device)) {
+AlgorithmList BeforeCudnn(const DeviceDescription& device) {
   Algorithm::Traits cublas{"cublas"};
   cublas.matrix_product = true;
   cublas.fuses_epilogue = false;
-  before_cudnn_.push_back(std::make_shared<CublasAlgorithm>(cublas));
-  after_cudnn_.push_back(NaiveAlgorithm());
+  AlgorithmList list = DepthwiseAlgorithms(device);
+  list.push_back(std::make_shared<CublasAlgorithm>(cublas));
+  return list;
+}
+
+AlgorithmList AfterCudnn(const DeviceDescription& device) {
+  AlgorithmList list = ImplicitGemmAlgorithms(device);
+  list.push_back(NaiveAlgorithm());
+  return list;
+}
+
+}  // namespace
+
+std::vector<std::string> AlgorithmNames() {
+  std::vector<std::string> names;
+  for (const AlgorithmList& list : {BeforeCudnn({}), AfterCudnn({})}) {
+    for (const auto& algorithm : list) names.push_back(algorithm->name());
+  }
+  return names;
+}
+
+Catalog::Catalog(const DeviceDescription& device, CudnnEngines& engines)
+    : engines_(engines), before_cudnn_(BeforeCudnn(device)), after_cudnn_(AfterCudnn(device)) {
   for (const AlgorithmList& list : {before_cudnn_, after_cudnn_}) {
     for (const auto& algorithm : list) by_name_[algorithm->name()] = algorithm;
   }

@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "ops/core/device.h"
 
@@ -16,6 +17,9 @@ bool IsUsable();
 
 // JSON: for the driver and each library, its version or why it can't be used.
 std::string Survey();
+
+// Those that are not cuDNN's engines. It needs no GPU and no library.
+std::vector<std::string> AlgorithmNames();
 
 void AddLibraryFolder(const std::string& folder);
 

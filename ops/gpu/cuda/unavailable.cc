@@ -14,6 +14,7 @@ std::unique_ptr<Device> MakeDevice(void*, Allocator) {
 }
 bool IsUsable() { return false; }
 std::string Survey() { return json::Object({{"GPU", json::String(kReason)}}); }
+std::vector<std::string> AlgorithmNames() { return {}; }
 void AddLibraryFolder(const std::string&) {}
 
 }  // namespace convxla::cuda

@@ -67,7 +67,7 @@ def inline_compiled_convolutions(graph: Graph) -> None:
 
 
 def bypass_custom_gradients(graph: Graph) -> None:
-    """tf.custom_gradient ties a result to its arguments, as in tf.nn.silu, for the gradient's sake."""
+    """tf.custom_gradient ties a result to its arguments, as in tf.nn.silu, for the gradient."""
     for node in graph.nodes:
         is_tie = node.op == "IdentityN" and "_gradient_op_type" in node.attr
         if is_tie and not node.controls and not node.is_awaited:

@@ -189,7 +189,7 @@ def _dense(node: Node, type: str, weights: Collection[Node], trains: bool) -> St
 
 
 def fold_reshapes_into_dense(graph: Graph, weights: Collection[Node], trains: bool) -> None:
-    """A dense layer on images, as tf.tensordot writes it: all dimensions but the last become one."""
+    """A dense layer on images, as tf.tensordot writes it: all axes but the last become one."""
     for node in graph.nodes:
         after = node.sole_user() if node.op in ("MatMul", "_FusedMatMul") else None
         if after is None or after.op != "Reshape" or "Add" in node.get("fused_ops", ()):

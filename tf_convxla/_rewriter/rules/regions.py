@@ -1,7 +1,7 @@
 """Cuts a graph into regions, each of which becomes one node with one result.
 
-A region has element-wise nodes, and a head, such as a convolution, that they follow. Nothing outside
-it uses any of its values but the last.
+A region has element-wise nodes, and a head, such as a convolution, that they follow. Nothing
+outside it uses any of its values but the last.
 """
 
 from __future__ import annotations

@@ -80,7 +80,7 @@ def add_formula(
 def _normalize(
     graph: Graph, before: Node, node: Node, x: Step, inputs: list[Value], trailing: int
 ) -> Step:
-    """(x - mean) * factor + beta. `inputs` end with gamma, beta, mean and variance, which it changes."""
+    """(x - mean) * factor + beta. It changes the last four `inputs`, the norm's."""
     gamma, beta, mean, variance = inputs[-4:]
     first, second = operand(0, "f32"), operand(1, "f32")
     inverse = apply("rsqrt", apply("add", second, node.get("epsilon", 1e-4)))

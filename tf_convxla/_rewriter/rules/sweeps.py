@@ -1,9 +1,9 @@
 """Groups the element-wise nodes and sums of a training step. Each group becomes one node.
 
-A value that is cheap to compute from one large tensor is *virtual*, unless some other kind of op needs
-it: each group that uses it computes it again. Every other node is a *member* of one group. Members that
-use each other or the same large tensor are in the same group if they are equally deep, where only other kinds of op count for
-depth. So no path leaves a group and comes back to it.
+A value that is cheap to compute from one large tensor is *virtual*, unless some other kind of op
+needs it: each group that uses it computes it again. Every other node is a *member* of one group.
+Members that use each other or the same large tensor are in the same group if they are equally deep,
+where only other kinds of op count for depth. So no path leaves a group and comes back to it.
 
 How a group goes over its tensors is decided for the real shapes, in ops/engine/sweeps.
 """
@@ -112,7 +112,7 @@ class _Survey:
         return found
 
     def _predecessors(self, node: Node) -> Iterator[Node]:
-        """A constant that is part of a program leaves its control inputs, which say where it runs."""
+        """A constant that is part of a program leaves its control inputs, which place it."""
         yield from node.controls
         for value in node.inputs:
             is_number = value.node.op == "Const" and _is_in_program(value, self.operands.get(node))

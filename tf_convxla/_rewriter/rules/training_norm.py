@@ -118,7 +118,7 @@ def _is_taken(node: Node, ops: tuple[str, ...]) -> bool:
 
 
 def expand(graph: Graph) -> None:
-    """What the forward op saves for its gradient is each kernel's secret, so the two go together."""
+    """What the forward op saves for its gradient is each kernel's secret, so both go at once."""
     gradients = {
         n for n in graph.nodes if _is_taken(n, _GRADIENTS) and n.used_outputs() <= {0, 1, 2}
     }

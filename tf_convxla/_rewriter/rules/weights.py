@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tf_convxla._rewriter.graph import Graph, Node, Value
 
-# Each has one output, of type T unless it says otherwise, and that is hardly larger than its inputs.
+# Each has one output, of type T unless it says otherwise, which is hardly larger than its inputs.
 _OPS = {
     *("Identity", "Reshape", "ExpandDims", "Squeeze", "Transpose", "ReverseV2", "StridedSlice"),
     *("ConcatV2", "Pad", "Cast", "Sum", "Mean", "ConvxlaRegion", "_UnaryOpsComposition"),
@@ -34,7 +34,7 @@ def _source(value: Value) -> Value:
 
 
 def find(graph: Graph) -> set[Node]:
-    """Those that wait for nothing that has an effect or is conditional, and so can be done first."""
+    """Those that wait for nothing that has an effect or is conditional, and so can go first."""
     sources: set[Node] = set()
     weights: set[Node] = set()
     # A variable that the graph may write is in training.
