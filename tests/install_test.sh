@@ -17,16 +17,16 @@ if grep -rq writes_past_scratch site; then
 fi
 export PYTHONPATH=$work/site
 "$python" site/bin/tf-convxla info
-"$python" - <<'PYTHON'
+cat > script.py <<'PYTHON'
 import tensorflow as tf
 
 x, w = tf.ones([1, 5, 5, 2]), tf.ones([3, 3, 2, 4])
+y = tf.function(lambda x: tf.nn.conv2d(x, w, 1, "VALID"), jit_compile=True)(x)
 import tf_convxla
 
 assert "/site/" in tf_convxla.__file__
-tf_convxla.enable()
-y = tf.function(lambda x: tf.nn.conv2d(x, w, 1, "VALID"), jit_compile=True)(x)
 assert (y.numpy() == 18).all() and (tf_convxla.conv2d(x, w, 1, "VALID").numpy() == 18).all()
 assert (tf_convxla.autotune.stats().runs, tf_convxla.autotune.stats().misses) == (2, 1)
 print("The installed wheel works.")
 PYTHON
+"$python" site/bin/tf-convxla run script.py

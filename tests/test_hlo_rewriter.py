@@ -8,7 +8,10 @@ from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.compiler.xla import xla_data_pb2
 from test_graph_rewriter import on_and_off
 
-from tf_convxla._rewriter import switch
+import tf_convxla
+from tf_convxla._library import CAN_REWRITE_HLO
+
+pytestmark = pytest.mark.skipif(not CAN_REWRITE_HLO, reason="this TensorFlow takes no HLO pass")
 
 
 def general(
@@ -67,7 +70,7 @@ def general(
     # With negative padding, stock XLA on CPU can read memory that it never wrote. So it gets the
     # same convolution with the padding as a step of its own.
     negative = np.min(padding) < 0
-    return lambda x, w: compiled(x, w, bool(negative) and not switch._enabled), x, w
+    return lambda x, w: compiled(x, w, bool(negative) and not tf_convxla.is_enabled()), x, w
 
 
 def test_random_general_convolutions():

@@ -13,6 +13,8 @@ namespace convxla::testing {
 
 // TensorFlow's copy of the header has another number for it than the released libraries do.
 constexpr auto kDevicePropertiesDescriptor = static_cast<cudnnBackendDescriptorType_t>(38);
+// CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, which the header in TensorFlow 2.21 predates.
+constexpr auto kPropertiesAsJson = cuda::Descriptor::Name(2702);
 
 extern "C" void testing_add_library_folder(const char* folder) { cuda::AddLibraryFolder(folder); }
 
@@ -23,9 +25,7 @@ extern "C" const char* testing_plan_cudnn(const char* text, int compute_capabili
     const Problem problem = ParseProblem(text);
     const DeviceDescription device{"described", "", true, 0, compute_capability};
     cuda::Descriptor described(kDevicePropertiesDescriptor);
-    described
-        .Set(CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR, std::strlen(properties),
-             properties)
+    described.Set(kPropertiesAsJson, CUDNN_TYPE_CHAR, std::strlen(properties), properties)
         .Finalize("describing the device");
     std::mutex mutex;
     cuda::CudnnEngines engines(device, described, mutex), later(device, described, mutex);

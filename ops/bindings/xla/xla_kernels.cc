@@ -16,9 +16,13 @@
 #include "tensorflow/core/util/determinism.h"
 #include "tsl/platform/tensor_float_32_utils.h"
 #include "xla/ffi/api/ffi.h"
-#include "xla/ffi/ffi_api.h"
 #include "xla/hlo/builder/lib/constants.h"
 #include "xla/hlo/builder/xla_builder.h"
+
+// Its header needs MLIR's, which TensorFlow 2.21 does not ship.
+namespace xla::ffi {
+const XLA_FFI_Api* GetXlaFfiApi();
+}
 
 namespace convxla {
 namespace {

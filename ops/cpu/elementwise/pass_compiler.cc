@@ -88,7 +88,7 @@ class Pass::Compiler {
       return Apply(is_product ? Operation::kMulAdd : Operation::kAdd, terms, false);
     }
     if (pass_.instructions_[terms[0]].kind == Instruction::kConstant)
-      terms = {Apply(Operation::kCast, terms, false)};
+      terms.assign(1, Apply(Operation::kCast, terms, false));
     return Add({Instruction::kRowSum, false, terms}, CyclesPerVector(Operation::kAdd));
   }
 

@@ -16,6 +16,9 @@ namespace {
 
 constexpr size_t kPlansPerGeneration = 2048;
 constexpr int64_t kMostSuggestions = 48, kMostKnobs = 128, kMostNotes = 32;
+// CUDNN_ATTR_*_DEVICEPROP, which the headers in TensorFlow 2.21 predate.
+constexpr auto kHeuristicsProperties = Descriptor::Name(204),
+               kEngineProperties = Descriptor::Name(1307), kPlanProperties = Descriptor::Name(407);
 
 constexpr std::pair<const char*, bool EngineChoice::*> kFlags[] = {
     {"tc", &EngineChoice::tensor_cores},
@@ -107,7 +110,7 @@ std::vector<EngineChoice> CudnnEngines::Suggestions(const Problem& inner, Engine
         Descriptor heuristics(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
         heuristics.SetParts(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, {BuildGraph(inner, handle_)})
             .Set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
-        if (properties_) heuristics.SetParts(CUDNN_ATTR_ENGINEHEUR_DEVICEPROP, {*properties_});
+        if (properties_) heuristics.SetParts(kHeuristicsProperties, {*properties_});
         heuristics.Finalize("asking cuDNN's heuristics");
         for (const Descriptor& config :
              heuristics.GetParts(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
@@ -190,7 +193,7 @@ ExecutionPlan CudnnEngines::Build(const Problem& inner, const EngineChoice& choi
       plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
   engine.SetParts(CUDNN_ATTR_ENGINE_OPERATION_GRAPH, {BuildGraph(inner, handle_)})
       .SetInts(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, {choice.engine});
-  if (properties_) engine.SetParts(CUDNN_ATTR_ENGINE_DEVICEPROP, {*properties_});
+  if (properties_) engine.SetParts(kEngineProperties, {*properties_});
   EngineChoice actual = choice;
   if (!ReadNotes(engine.Finalize("choosing an engine"), actual) ||
       actual.traits().name != choice.traits().name) {
@@ -209,7 +212,7 @@ ExecutionPlan CudnnEngines::Build(const Problem& inner, const EngineChoice& choi
   plan.SetParts(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG,
                 {config.Finalize("configuring the engine")});
   if (handle_) plan.Set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle_);
-  if (properties_) plan.SetParts(CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, {*properties_});
+  if (properties_) plan.SetParts(kPlanProperties, {*properties_});
   plan.Finalize("planning");
   return {"", plan, plan.GetInt(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE)};
 }
