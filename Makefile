@@ -6,6 +6,7 @@ TENSORFLOW ?= 2.22
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 BAZEL := $(BIN)/python pip_package/bazel_runner.py
+PYTEST := -m pytest --numprocesses=2 --dist=worksteal
 CXX_FILES = $(shell find ops tests benchmarks -name '*.cc' -o -name '*.h')
 export TF_CPP_MIN_LOG_LEVEL ?= 3
 
@@ -22,8 +23,9 @@ wheel: $(VENV)/.wheel
 	$(BIN)/python pip_package/portable_wheel.py
 
 test: $(VENV)/.tests
-	$(BIN)/python pip_package/build_native.py //tests:libconvxla_testing.so
-	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
+	$(BIN)/python pip_package/build_native.py //tests:libconvxla_testing.so //tests:libgpu_double.so
+	$(BIN)/python $(PYTEST) --ignore=tests/on_gpu
+	$(BIN)/python tests/gpu_double/run.py $(PYTEST) tests/on_gpu
 
 lint: $(VENV)/.tests
 	$(BIN)/ruff check .

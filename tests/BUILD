@@ -1,6 +1,26 @@
 load("@tensorflow//:features.bzl", "HAS_CUDA_HEADERS")
 load("//pip_package/bazel:rules.bzl", "COPTS")
 
+cc_library(
+    name = "emulator",
+    srcs = ["native/emulator.cc"],
+    hdrs = ["native/emulator.h"],
+    alwayslink = True,
+    copts = COPTS + ["-U_FORTIFY_SOURCE", "-fno-strict-aliasing"],
+    deps = ["//ops/gpu/algorithms"],
+)
+
+# NVIDIA's driver and libraries, for a TensorFlow that has no GPU. See gpu_double/machine.h.
+cc_binary(
+    name = "libgpu_double.so",
+    srcs = glob(["gpu_double/*.cc", "gpu_double/*.h"]) if HAS_CUDA_HEADERS else [],
+    copts = COPTS + ["-O1", "-Wno-deprecated-declarations"],
+    # TensorFlow exports the same names.
+    linkopts = ["-Wl,-Bsymbolic", "-Wl,-soname,libgpu_double.so", "-ldl"],
+    linkshared = True,
+    deps = [":emulator", "@tensorflow//:cuda_headers"],
+)
+
 # What the Python tests need beyond the product. It is never part of the wheel.
 cc_binary(
     name = "libconvxla_testing.so",
@@ -12,10 +32,11 @@ cc_binary(
         "native/reply.h",
         "native/simulated_gpu.cc",
     ] + (["native/deviceless_cuda.cc"] if HAS_CUDA_HEADERS else []),
-    copts = COPTS + ["-O1", "-U_FORTIFY_SOURCE", "-Wno-deprecated-declarations"],
+    copts = COPTS + ["-O1", "-fno-strict-aliasing", "-Wno-deprecated-declarations"],
     linkopts = ["-Wl,-Bsymbolic"],
     linkshared = True,
     deps = [
+        ":emulator",
         "//ops/gpu/cuda",
         "//ops/gpu/algorithms",
         "//ops/cpu",

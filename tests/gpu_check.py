@@ -23,6 +23,7 @@ from gpu.runner import Runner  # noqa: E402
 from benchmarks import cases  # noqa: E402
 
 PARTS = ("values", "xla", "speed")
+TYPES = ("f32", "f16", "bf16")
 
 
 def main():
@@ -33,7 +34,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="of the first of those")
     parser.add_argument("--only", default="", help="time the layers whose name has this text")
     parser.add_argument("--other-layers", action="store_true", help="time the odd shapes instead")
-    parser.add_argument("--type", choices=("f32", "f16", "bf16"), default="f32", help="to time")
+    parser.add_argument("--type", nargs="+", choices=TYPES, default=TYPES, help="to time")
     parser.add_argument("--records", type=Path, help="where to write every candidate's time")
     given, start = parser.parse_args(), time.monotonic()
     torch.manual_seed(0)
@@ -48,13 +49,13 @@ def main():
     )
 
     layers = cases.OTHER_LAYERS if given.other_layers else cases.LAYERS
-    # The deadlines end the whole within 8 minutes.
+    # The deadlines end the whole within 10 minutes.
     parts = {
         "values": values.check_everything(
-            runner, range(given.seed, given.seed + given.problems), start + 240
+            runner, range(given.seed, given.seed + given.problems), start + 180
         ),
         "xla": xla_handler.check_handler(runner.gpu),
-        "speed": speed.time_layers(runner, layers, given.only, given.type, start + 440),
+        "speed": speed.time_types(runner, layers, given.only, given.type, start + 540),
     }
     verdicts = []
     for name in given.parts:

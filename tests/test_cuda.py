@@ -1,6 +1,8 @@
 """What can be checked of the CUDA back end with its real libraries but no GPU."""
 
+import itertools
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -126,23 +128,42 @@ def test_cudnn_accepts_graphs_whose_fused_engines_need_a_driver(epilogue, monkey
     assert "no cuDNN engines" not in capfd.readouterr().err
 
 
-# One instance of each, with its threads. The last three are for sm_80 and later.
+OPERATIONS = re.findall(r'X\(k\w+, "(\w+)"', (ROOT / "ops/core/operation.h").read_text())
+STEPS = ", ".join(
+    f"Apply<{name}_operation, {(0, 2, 3, 5)[i % 4]}, {i + 2}, 0, 1>"
+    for i, name in enumerate(OPERATIONS)
+)
+# One instance of each, with its threads.
 KERNELS = {
     **{f"EachElement<{what}Arguments>": 256 for what in ("Copy", "Epilogue", "Convolution")},
     **dict.fromkeys(
         ("Scan", "Delay", "Transpose<short>", "FastEpilogue<2>", "SumParts<3, 4>"), 256
     ),
     **{f"Depthwise<{kind}, {kind and kind + 1}, 4, 4, 3, 3, 2, 1>": 256 for kind in range(3)},
-    **{f"ImplicitGemm<{kind}, 64, 64, 32, 4, 4, 4>": 128 for kind in range(3)},
+    f"Pointwise<Index, 3, 1, 2, Read<0, 3, 1>, Read<1, 5, 0>, Constant<0>, {STEPS}>": 256,
 }
+# Each kind in each type, and each width of copy.
+TENSOR_CORE_KERNELS = [
+    f"ImplicitGemm<{kind}, {type}, 64, 64, 32, {lanes}, {lanes}, 4>"
+    for kind in range(3)
+    for type, lanes in ((0, 4), (2, (8, 4, 2)[kind]), (3, (1, 8, 8)[kind]))
+]
 
 
 @pytest.mark.parametrize(
-    ("sm", "form"), [(70, "cubin"), (80, "cubin"), (90, "cubin"), (190, "ptx")]
+    ("cuda", "sm", "form"), [(12, 70, "cubin"), (13, 90, "cubin"), (12, 190, "ptx")]
 )
-def test_nvrtc_compiles_every_kernel(sm, form):
-    for kernel, threads in list(KERNELS.items())[: -3 if sm < 80 else None]:
-        assert native_support.call("compile_kernel", kernel, threads, sm) == form
+def test_nvrtc_compiles_the_general_kernels(cuda, sm, form):
+    for kernel, threads in KERNELS.items():
+        assert native_support.call("compile_kernel", kernel, threads, sm, cuda) == form
+
+
+@pytest.mark.parametrize("cuda", [12, 13])
+def test_nvrtc_compiles_the_tensor_core_kernels(cuda):
+    """Each release meets each kernel and each architecture."""
+    architectures = itertools.islice(itertools.cycle((80, 86, 89, 90, 100, 120)), cuda, None)
+    for kernel, sm in zip(TENSOR_CORE_KERNELS, architectures, strict=False):
+        assert native_support.call("compile_kernel", kernel, 128, sm, cuda) == "cubin"
 
 
 def test_the_engine_loads_alone_and_says_what_is_missing(tmp_path):
@@ -169,7 +190,7 @@ def test_the_engine_loads_alone_and_says_what_is_missing(tmp_path):
 
 def test_the_gpu_check_rehearsed_on_the_cpu():
     command = [sys.executable, "tests/gpu_check.py", "--device", "cpu", "--only", "1x7"]
-    command += ["--problems", "24"]
+    command += ["--problems", "24", "--type", "f32", "bf16"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
     assert all(text in done.stdout for text in (" 0 failed", "geometric mean", "fused"))

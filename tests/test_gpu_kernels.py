@@ -7,7 +7,7 @@ import native_support
 import numpy as np
 import pytest
 from epilogues import random_fused
-from reference import KINDS, TF32_TOLERANCE, Case, assert_close, relative_error
+from reference import KINDS, TF32_TOLERANCE, TOLERANCE, Case, assert_close, relative_error
 
 
 def simulate(text, name, tensors, scalars=(1, 1, 0.2)):
@@ -72,15 +72,19 @@ def test_depthwise(name, dtype, depths, height, across):
 
 @pytest.mark.parametrize("split", ["", "_split1"])
 @pytest.mark.parametrize(
-    ("tile", "in_depths", "out_depths"),
+    ("tile", "dtype", "in_depths", "out_depths"),
     [
-        ("64x64", (36, 68), (40, 72)),
-        ("128x64", (35, 66), (36, 68)),
-        ("128x128", (68,), (67, 130)),
-        ("64x32", (1, 3, 37), (2, 33)),
+        ("64x64", "f32", (36, 68), (40, 72)),
+        ("128x64", "f32", (35, 66), (36, 68)),
+        ("128x128", "f32", (68,), (67, 130)),
+        ("64x32", "f32", (1, 3, 37), (2, 33)),
+        ("64x64", "f16", (40, 72), (40, 80)),
+        ("128x64", "bf16", (38, 66), (36, 68)),
+        ("128x128", "f16", (67,), (72, 136)),
+        ("64x32", "bf16", (4, 36), (3, 33)),
     ],
 )
-def test_implicit_gemm(tile, in_depths, out_depths, split):
+def test_implicit_gemm(tile, dtype, in_depths, out_depths, split):
     kinds = set()
     for seed in range(3):
         random = np.random.default_rng(seed)
@@ -89,11 +93,11 @@ def test_implicit_gemm(tile, in_depths, out_depths, split):
         axes = (
             [random_axis(random, 8), random_axis(random, 10)]
             if seed
-            else [(9, 3, 1, 1, (1, 2))] * 2
+            else [(9 if dtype == "f32" else 13, 3, 1, 1, (1, 2))] * 2
         )
-        case = make_case(random, axes, *depths, groups)
+        case = make_case(random, axes, *depths, groups, dtype)
         for text, result, expected, kernels in results(case, f"implicit_{tile}{split}", seed):
-            assert relative_error(result, expected) < TF32_TOLERANCE, text
+            assert relative_error(result, expected) < max(TF32_TOLERANCE, TOLERANCE[dtype]), text
             assert any("SumParts" in kernel for kernel in kernels) == bool(split)
             kinds.add(text.partition(",")[0])
     assert len(kinds) == 4

@@ -263,13 +263,3 @@ def test_32_convolutions_at_once_after_a_late_import(threads):
         """,
         threads,
     )
-
-
-@pytest.mark.skipif(not tf.config.list_physical_devices("GPU"), reason="needs a GPU")
-@pytest.mark.parametrize("mode", MODES)
-def test_on_gpu(mode):
-    tf.config.experimental.enable_tensor_float_32_execution(False)
-    with tf.device("GPU"):
-        for seed in range(20):
-            check_all_directions(random_case(seed, ("f32", "f64", "f16", "bf16")), mode)
-    assert all("sm_" in record.device for record in autotune.results())

@@ -5,6 +5,7 @@
 #include <limits>
 #include <numeric>
 #include <optional>
+#include <tuple>
 #include <utility>
 
 #include "ops/autotune/trial_rig.h"
@@ -158,7 +159,7 @@ class Race {
 
 }  // namespace
 
-void Pick(const PickerInput& input, Device& device, Record& record) {
+bool Pick(const PickerInput& input, Device& device, Record& record) {
   const std::vector<Candidate>& candidates = input.candidates;
   std::vector<size_t> order;
   for (size_t i = 0; i < candidates.size(); ++i) {
@@ -166,7 +167,7 @@ void Pick(const PickerInput& input, Device& device, Record& record) {
         {candidates[i].name, -1, candidates[i].scratch_bytes, candidates[i].refusal});
     if (candidates[i].refusal.empty()) order.push_back(i);
   }
-  if (order.empty()) return;
+  if (order.empty()) return true;
   std::stable_sort(order.begin(), order.end(),
                    [&](size_t a, size_t b) { return candidates[a].cost < candidates[b].cost; });
   std::optional<size_t> winner = order.front();
@@ -179,8 +180,45 @@ void Pick(const PickerInput& input, Device& device, Record& record) {
     const auto sound = std::find_if(order.begin(), order.end(),
                                     [&](size_t i) { return !record.candidates[i].failed(); });
     winner = sound == order.end() ? std::nullopt : std::optional(*sound);
+    record.level = 0;
   }
   if (winner) record.algorithm = candidates[*winner].name;
+  return record.level == input.level;
+}
+
+bool CheckChoice(const PickerInput& input, Device& device, Record& record) {
+  std::vector<Outcome>& outcomes = record.candidates;
+  std::vector<std::pair<std::tuple<bool, bool, double>, size_t>> ranked;  // With their outcomes.
+  for (const Candidate& candidate : input.candidates) {
+    if (!candidate.refusal.empty()) continue;
+    auto outcome = std::find_if(outcomes.begin(), outcomes.end(),
+                                [&](const Outcome& other) { return other.name == candidate.name; });
+    if (outcome == outcomes.end()) outcome = outcomes.insert(outcomes.end(), {candidate.name});
+    const bool untimed = outcome->seconds < 0;
+    if (outcome->failed()) continue;
+    ranked.push_back(
+        {{candidate.name != record.algorithm, untimed, untimed ? candidate.cost : outcome->seconds},
+         static_cast<size_t>(outcome - outcomes.begin())});
+  }
+  std::sort(ranked.begin(), ranked.end());
+  std::optional<TrialRig> rig;
+  for (const auto& [_, index] : ranked) {
+    Outcome& outcome = outcomes[index];
+    record.algorithm = outcome.name;
+    bool has_memory = true;
+    Guarded(
+        [&] {
+          if (!rig) rig.emplace(input.problem, device, /*random_data=*/true, input.tensor_cores);
+          rig->TimeAndCheck(input.candidate_for(outcome.name, input.problem), outcome.failure);
+        },
+        [&](ErrorCode code, const char* message) {
+          has_memory = code != ErrorCode::kResourceExhausted;
+          if (has_memory) outcome.failure = Concat("failed to launch: ", message);
+        });
+    if (!outcome.failed()) return record.checked = has_memory;
+  }
+  record.algorithm.clear();
+  return true;
 }
 
 }  // namespace convxla

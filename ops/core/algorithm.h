@@ -16,7 +16,7 @@ namespace convxla {
 struct Resources {
   int threads = 1;
   bool tensor_cores = false;
-  bool scaled = false;  // On GPU: a fused problem's scale or side scale is not 1.
+  bool scaled = false;  // On GPU, as Operands::is_scaled().
   // Whether the filter is prepared ahead of the runs. It changes no bit of a result.
   bool kept_filter = false;
 };

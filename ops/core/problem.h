@@ -138,12 +138,14 @@ struct Operands {
   double side_scale = 1;
   double slope = 0.2;
   const void* kept_filter = nullptr;  // Set by the engine.
-  // The rest is for the CPU. With these two, the epilogue rounds as a graph does that adds a value
-  // for each channel before scaling, or that adds the side input after the bias.
-  const void* offset = nullptr;
+  const void* offset = nullptr;       // For each channel. It is added before the scaling.
+  // The rest is for the CPU. With this, the epilogue rounds as a graph does that adds the side
+  // input after the bias.
   bool side_last = false;
   Sequel* sequel = nullptr;
 
+  // Whether the epilogue has steps that its problem does not show.
+  bool is_scaled() const { return scale != 1 || side_scale != 1 || offset; }
   void* result(Kind kind) const {
     return kind == Kind::kBackwardInput ? input : kind == Kind::kBackwardFilter ? filter : output;
   }

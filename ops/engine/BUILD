@@ -24,6 +24,7 @@ convxla_library(
         "//ops/cpu/elementwise",
         "//ops/cpu/onednn",
         "//ops/cpu/winograd",
+        "//ops/gpu/algorithms",
         "//ops/gpu/cuda",
         "//ops/plan",
     ],

@@ -60,13 +60,4 @@ double CpuCost(const Problem& problem) {
   return LeastCost(planner.AllChoosable(problem, planner.workspace_limit(), /*to_time=*/false));
 }
 
-int64_t GpuScratchBudget(const Problem& problem, const BackendConfig& config) {
-  // Room to convert every tensor, widened to float32, and as much again for cuDNN.
-  const double elements = 1. * problem.input().elements() + problem.filter().elements() +
-                          2. * problem.output().elements();
-  const double wanted = 2 * elements * std::max<int64_t>(SizeOf(problem.type), 4) + (32 << 20);
-  return static_cast<int64_t>(std::min<double>(
-      wanted, std::min(CurrentSettings()->gpu_workspace_limit, config.scratch_limit)));
-}
-
 }  // namespace convxla

@@ -27,7 +27,6 @@ void TimePostponed(Device& device);
 // For compilers, which must set scratch aside before there is a device: enough for any algorithm
 // that is likely to be chosen.
 int64_t CpuScratchBudget(const Problem& problem, const BackendConfig& config);
-int64_t GpuScratchBudget(const Problem& problem, const BackendConfig& config);
 
 // The cost model's figure for the best CPU algorithm, for choosing between equivalent problems.
 double CpuCost(const Problem& problem);
@@ -35,8 +34,8 @@ double CpuCost(const Problem& problem);
 // The setting kept_filter_limit.
 int64_t KeptBytesLimit();
 
-// Whether the CUDA libraries and a GPU are there.
-bool GpuIsUsable();
+// Why this build or the libraries that it finds cannot serve a GPU, or "". It starts no driver.
+const std::string& GpuRefusal();
 
 // Adds a CPU algorithm for the rest of the process. No convolution may be running.
 void RegisterCpuAlgorithm(std::shared_ptr<const Algorithm> algorithm);

@@ -32,7 +32,7 @@ Planner::Planner(Device& device, const BackendConfig& config, const Operands& sc
   // A GPU's candidates differ so much in scratch that it is tuned within the call's own limit.
   if (gpu) workspace_limit_ = std::min(workspace_limit_, config.scratch_limit);
   resources_ = {deterministic_ && !gpu ? kDeterministicThreads : device.threads(),
-                gpu && config.tensor_cores, gpu && (scalars.scale != 1 || scalars.side_scale != 1)};
+                gpu && config.tensor_cores && settings_->tensor_cores, gpu && scalars.is_scaled()};
 }
 
 Planner Planner::WithKeptFilter(bool kept) const {

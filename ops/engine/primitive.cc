@@ -1,5 +1,6 @@
 #include "ops/engine/primitive.h"
 
+#include <algorithm>
 #include <tuple>
 
 #include "ops/core/arithmetic.h"
@@ -13,13 +14,15 @@ namespace {
 
 // How often a run looks for kept filters whose weights are gone.
 constexpr int64_t kRunsBetweenSweeps = 256;
+// While memory is too short for tuning, the runs between two tries double up to this.
+constexpr int64_t kMostRunsBetweenTries = 1024;
 
 // All that plans depend on, beside the problem and the pinned algorithm.
 using Conditions = std::tuple<uint64_t, const DeviceDescription*, int, bool, bool, bool, int64_t>;
 
 Conditions ConditionsOf(const Operands& scalars, const BackendConfig& config, Device& device) {
   const DeviceDescription& description = device.description();
-  const bool scaled = description.is_gpu && (scalars.scale != 1 || scalars.side_scale != 1);
+  const bool scaled = description.is_gpu && scalars.is_scaled();
   return {Epoch(), &description,        device.threads(), config.tensor_cores, config.deterministic,
           scaled,  config.scratch_limit};
 }
@@ -42,7 +45,9 @@ struct Primitive::Plans {
   std::optional<Plan> kept;
   std::string kept_format;
   bool may_keep = false;
-  // Where the timing was postponed: the runs after which this problem alone has earned it.
+  int64_t runs_between_tries = 0;  // For a provisional choice.
+  // For that; or where the timing was postponed, the runs after which this problem alone has earned
+  // it.
   mutable std::atomic<int64_t> runs_until_timing{0};
 };
 
@@ -58,7 +63,8 @@ std::shared_ptr<const Primitive::Plans> Primitive::Current(const Operands& opera
   if (last && last->conditions == conditions && last->pinned == config.algorithm &&
       (last->may_keep || !may_keep)) {
     if (!last->record) return last;
-    if (!last->record->postponed || --last->runs_until_timing != 0) {
+    const bool waits = last->record->postponed || last->runs_between_tries > 0;
+    if (!waits || --last->runs_until_timing != 0) {
       ++tuner.counters().hits;
       last->record->used.store(true, std::memory_order_relaxed);
       return last;
@@ -82,6 +88,10 @@ std::shared_ptr<const Primitive::Plans> Primitive::Current(const Operands& opera
     plans->record = choice.record;
     plans->runs_until_timing = static_cast<int64_t>(
         2 + TuningBudget::Price(problem_, choice.plan.cost) / choice.plan.cost);
+    if (choice.provisional) {
+      plans->runs_until_timing = plans->runs_between_tries =
+          std::clamp<int64_t>(last ? 2 * last->runs_between_tries : 0, 1, kMostRunsBetweenTries);
+    }
     plans->plain = as_kept ? planner.Replan(choice.plan) : std::move(choice.plan);
     if (!plans->plain.refusal.empty() || plans->plain.scratch_bytes > limit)
       plans->plain = tuner.ChooseWithin(problem_, planner, limit);

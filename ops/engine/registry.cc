@@ -48,7 +48,10 @@ std::unique_ptr<Device> MakeCpuDevice(ThreadPool pool, Allocator allocator) {
   return std::make_unique<cpu::CpuDevice>(CpuAlgorithms(), std::move(pool), std::move(allocator));
 }
 
-bool GpuIsUsable() { return cuda::IsUsable(); }
+const std::string& GpuRefusal() {
+  static const auto* const refusal = new std::string(cuda::Refusal());
+  return *refusal;
+}
 
 std::unique_ptr<Device> MakeGpuDevice(void* stream, Allocator allocator) {
   return cuda::MakeDevice(stream, std::move(allocator));

@@ -43,6 +43,7 @@ Settings::Settings()
       gpu_workspace_limit(GpuLimitFromEnvironment()),
       deterministic(EnvironmentFlag("TF_DETERMINISTIC_OPS", false) ||
                     EnvironmentFlag("TF_CUDNN_DETERMINISTIC", false)),
+      tensor_cores(EnvironmentFlag("NVIDIA_TF32_OVERRIDE", true)),
       log(EnvironmentFlag("TF_CONVXLA_LOG", false)) {}
 
 std::shared_ptr<const Settings> CurrentSettings() { return std::atomic_load(&Current()); }

@@ -19,6 +19,7 @@ struct Settings {
   bool allow_transforms = true;
   bool strict = false;
   bool deterministic;
+  bool tensor_cores;  // Whether a caller may have TF32.
   bool log;
   Denylist denylist;
 };

@@ -18,6 +18,12 @@ bool Suffices(const Record& record, int level) {
   return record.level >= (level == 4 ? 4 : std::min(level, 1));
 }
 
+// Engines of a GPU's libraries have given wrong results, so only level 0 runs one unchecked.
+bool NeedsCheck(const Record& record, const Planner& planner) {
+  return planner.device().description().is_gpu && planner.settings().level > 0 &&
+         record.level < 4 && !record.checked && !record.is_default;
+}
+
 Candidate AsCandidate(const std::string& name, const Plan& plan, Device& device) {
   return {name,
           plan.refusal,
@@ -137,7 +143,8 @@ std::optional<Tuner::Choice> Tuner::Recall(const Problem& problem, const Planner
   return std::nullopt;
 }
 
-Tuner::Choice Tuner::Tune(const Problem& problem, const Planner& planner, bool postpone) {
+Tuner::Choice Tuner::Tune(const Problem& problem, const Planner& planner, bool postpone,
+                          const Record* unchecked) {
   Device& device = planner.device();
   const int64_t limit = planner.workspace_limit();
   PickerInput input{
@@ -154,15 +161,18 @@ Tuner::Choice Tuner::Tune(const Problem& problem, const Planner& planner, bool p
   record.level = input.level;
   record.postponed = postpone;
   record.kept_filter = planner.resources().kept_filter;
+  if (unchecked) record = *unchecked;
   const auto start = std::chrono::steady_clock::now();
-  Pick(input, device, record);
+  bool complete = unchecked || Pick(input, device, record);
+  if (complete && NeedsCheck(record, planner)) complete = CheckChoice(input, device, record);
   counters_.tuning_nanoseconds +=
       std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
-  for (const Outcome& outcome : record.candidates) counters_.trials += outcome.seconds >= 0;
+  for (const Outcome& outcome : record.candidates)
+    counters_.trials += !unchecked && outcome.seconds >= 0;
 
   const std::string faults = Faults(record, description);
   if (!faults.empty()) Log(faults);
-  Choice choice{{}, cache_.Insert(record)};
+  Choice choice{{}, cache_.Insert(record), !complete};
   if (planner.settings().strict && HasFault(record))
     Fail(ErrorCode::kInternal, "strict mode: ", faults);
   if (record.algorithm.empty()) {
@@ -191,14 +201,17 @@ Tuner::Choice Tuner::Choose(const Problem& problem, const Planner& planner, Timi
                          (timing == Timing::kOnBudget ||
                           cache_.HasRelative(device, planner.Context(problem), problem));
   const auto postpone = [&] { return on_budget && !budget_.has_some(); };
-  const auto recall = [&] {
-    std::optional<Choice> choice = Recall(problem, planner, postpone());
-    counters_.hits += choice.has_value();
-    return choice;
-  };
-  if (auto choice = recall()) return std::move(*choice);
-  const std::lock_guard<std::mutex> lock(LockOf(planner.device()));
-  if (auto choice = recall()) return std::move(*choice);
+  std::optional<Choice> known = Recall(problem, planner, postpone());
+  std::unique_lock<std::mutex> lock(LockOf(planner.device()), std::defer_lock);
+  if (!known || NeedsCheck(*known->record, planner)) {
+    lock.lock();
+    known = Recall(problem, planner, postpone());
+  }
+  if (known) {
+    ++counters_.hits;
+    if (!NeedsCheck(*known->record, planner)) return std::move(*known);
+    return Tune(problem, planner, /*postpone=*/false, known->record.get());
+  }
   ++counters_.misses;
   Choice choice = Tune(problem, planner, postpone());
   if (on_budget && !choice.record->postponed)

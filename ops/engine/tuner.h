@@ -23,6 +23,8 @@ class Tuner {
   struct Choice {
     Plan plan;
     Cache::Entry record;  // Null if the tuner did not choose.
+    // Memory was too short to time or check it, so it is worth asking again.
+    bool provisional = false;
   };
 
   static Tuner& Get();
@@ -44,7 +46,9 @@ class Tuner {
   // The records that may serve a problem, best first.
   std::vector<Cache::Entry> Records(const Problem& problem, const Planner& planner);
   std::optional<Choice> Recall(const Problem& problem, const Planner& planner, bool postpone);
-  Choice Tune(const Problem& problem, const Planner& planner, bool postpone);
+  // With `unchecked`, it only checks that record's choice.
+  Choice Tune(const Problem& problem, const Planner& planner, bool postpone,
+              const Record* unchecked = nullptr);
   std::mutex& LockOf(const Device& device);
 
   Cache cache_;

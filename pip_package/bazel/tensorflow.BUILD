@@ -72,5 +72,5 @@ cc_library(
         "include/third_party/gpus/cuda/include",
         "include/third_party/gpus/cudnn/include",
     ],
-    visibility = ["@tf_convxla//ops/gpu/cuda:__pkg__"],
+    visibility = ["@tf_convxla//ops/gpu/cuda:__pkg__", "@tf_convxla//tests:__pkg__"],
 )

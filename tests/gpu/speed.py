@@ -102,3 +102,10 @@ def time_layers(runner, layers, only, dtype, deadline):
             )
     if late:
         print(f"{late} cases were left out for lack of time")
+
+
+def time_types(runner, layers, only, types, deadline):
+    """Each has an equal share of the time that is left."""
+    for done, dtype in enumerate(types):
+        share = (deadline - time.monotonic()) / (len(types) - done)
+        yield from time_layers(runner, layers, only, dtype, time.monotonic() + share)

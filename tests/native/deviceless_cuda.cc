@@ -46,9 +46,10 @@ extern "C" const char* testing_plan_cudnn(const char* text, int compute_capabili
 
 // The form of the image.
 extern "C" const char* testing_compile_kernel(const char* kernel, int threads,
-                                              int compute_capability) {
+                                              int compute_capability, int cuda_major) {
   return Reply([&] {
-    const std::string image = cuda::CompileKernel(kernel, threads, compute_capability);
+    const std::string image =
+        cuda::CompileKernel(cuda::OpenNvrtc(cuda_major), kernel, threads, compute_capability);
     Require(image.find(cuda::EntryName(kernel)) != image.npos, "the kernel is not in the image");
     return json::String(image.substr(1, 3) == "ELF" ? "cubin" : "ptx");
   });

@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tf_convxla._library import CAN_REWRITE_HLO, WHY_NO_GPU
 from tf_convxla._rewriter.findings import Finding, fused_steps, why_it_ends
 from tf_convxla._rewriter.graph import Graph, Node
 from tf_convxla._rewriter.rules import (
@@ -34,12 +35,6 @@ class Scope(enum.IntEnum):
     COMPILED = 2
 
 
-@dataclasses.dataclass(frozen=True)
-class Options:
-    use_gpu: bool = False
-    why_no_hlo: str = ""  # Empty if the HLO rewriter is on.
-
-
 def _is_ours(node: Node) -> bool:
     return node.op.startswith("ConvxlaConv") or node.op == "ConvxlaFusedConv"
 
@@ -52,8 +47,8 @@ def _own_steps(node: Node) -> list[str]:
 
 
 class Rewriter:
-    def __init__(self, description: Any, scope: Scope, options: Options) -> None:
-        self._graph, self._scope, self._options = Graph(description), scope, options
+    def __init__(self, description: Any, scope: Scope, use_gpu: bool) -> None:
+        self._graph, self._scope, self._use_gpu = Graph(description), scope, use_gpu
         self._findings: dict[str, Finding] = {}
 
     @property
@@ -72,30 +67,36 @@ class Rewriter:
         for node in graph.nodes:
             self._route(node)
         graph.settle()
-        if any(_is_ours(node) and node.device_type == "CPU" for node in graph.nodes):
+        if any(_is_ours(node) and not self._why_not_there(node) for node in graph.nodes):
             self._fuse(explains)
         # Even with no edits, a function gets a new name, which makes XLA compile it again.
         return graph.edits() if any(f.rewritten for f in self._findings.values()) else None
 
+    def _why_not_there(self, node: Node) -> str:
+        """Why nothing on the node's device is rewritten, if that is so."""
+        if node.device_type != "GPU":
+            return "" if node.device_type == "CPU" else f"it runs on a {node.device_type}"
+        if not self._use_gpu:
+            return "it runs on a GPU, and enable() was not given gpu=True"
+        return WHY_NO_GPU and f"it runs on a GPU, and {WHY_NO_GPU}"
+
     def _read(self, node: Node) -> convolution.Convolution:
-        device = node.device_type
-        if device == "GPU" and not self._options.use_gpu:
-            raise ValueError("it runs on a GPU, and enable() was not given gpu=True")
-        if device not in ("CPU", "GPU"):
-            raise ValueError(f"it runs on a {device}")
+        if reason := self._why_not_there(node):
+            raise ValueError(reason)
         found = convolution.read(node)
-        if device == "GPU" and found.dtype == tf.int32:
+        if node.device_type == "GPU" and found.dtype == tf.int32:
             raise ValueError("there is no int32 convolution for GPUs")
-        if device == "GPU" and node.op.startswith("_Fused"):
-            raise ValueError("TensorFlow has fused it for the GPU")
         return found
 
     def _route(self, node: Node) -> None:
         finding = Finding(node.name, node.op, True)
         if node.op in _GENERAL_OPS:
-            off = self._options.why_no_hlo
-            reason = f"the HLO rewriter {off}" if off else "left to the HLO rewriter"
-            finding = Finding(node.name, node.op, not off, reason=reason)
+            reason = self._why_not_there(node)
+            if not CAN_REWRITE_HLO:
+                reason = f"the HLO rewriter needs a later TensorFlow than {tf.__version__}"
+            finding = Finding(
+                node.name, node.op, not reason, reason=reason or "left to the HLO rewriter"
+            )
         elif node.op in convolution.STOCK_OPS:
             try:
                 found = self._read(node)
@@ -119,7 +120,8 @@ class Rewriter:
             training_norm.expand(graph)
             shape_sources.spare_paddings(graph)
             graph.settle()
-        remapped.split_batch_norms(graph)
+        devices = ("CPU", "GPU") if self._use_gpu and not WHY_NO_GPU else ("CPU",)
+        remapped.split_batch_norms(graph, devices)
         if not compiled:
             formulas.fold_padding_into_pooling(graph)
         graph.settle()
@@ -127,7 +129,7 @@ class Rewriter:
         if not compiled:
             formulas.fold_reshapes_into_dense(graph, steady, trains)
             graph.settle()
-        regions = Regions(graph, steady, compiled, trains)
+        regions = Regions(graph, steady, compiled, trains, devices)
         if not compiled:
             chains.join(regions)
         regions.write()
@@ -147,6 +149,7 @@ class Rewriter:
         for node in filter(_is_ours, self._graph.nodes):
             finding, region = self._findings[node.name], regions.of.get(node)
             steps = fused_steps(region, node) if region in regions.written else _own_steps(node)
+            reason = self._why_not_there(node) or why_it_ends(regions, node)
             self._findings[node.name] = dataclasses.replace(
-                finding, fused=(*finding.fused, *steps), reason=why_it_ends(regions, node)
+                finding, fused=(*finding.fused, *steps), reason=reason
             )

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tf_convxla._rewriter.graph import Node, Value
 from tf_convxla._rewriter.program import HEADS, Step
-from tf_convxla._rewriter.rules.regions import MOST_NODES, Region, Regions
+from tf_convxla._rewriter.rules.regions import MOST_GPU_INPUTS, MOST_NODES, Region, Regions, is_full
 
 _WORDS = {
     "mul": "scale",
@@ -98,7 +98,9 @@ def why_it_ends(regions: Regions, node: Node) -> str:
         return f"{users[0]} is on another device"
     if after.heads:
         return f"{users[0]} is fused with {after.heads[-1].name}"
-    if len(after.nodes) >= MOST_NODES:
+    if is_full(after, last):
+        if last.device_type == "GPU":
+            return f"on a GPU, a region's nodes have at most {MOST_GPU_INPUTS} inputs"
         return f"a region has at most {MOST_NODES} nodes"
     if last.get("T") == tf.int8.as_datatype_enum:
         return "XLA rounds what follows an int8 convolution in its own way"

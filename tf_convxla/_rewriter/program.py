@@ -159,7 +159,9 @@ class Program:
         """Each activation, x and constant such that constant * x * step is that activation of x."""
         gate = self.steps[position]
         if gate.name == "sigmoid":
-            yield "silu", gate.arguments[0], 1
+            # Where nothing has folded it, tf.nn.silu has a factor of 1 there.
+            multiples = self._multiples(gate.arguments[0])
+            yield from (("silu", x, 1) for x, factor in multiples.items() if factor == 1)
         if gate.name == "relu6" and (x := self._other(gate.arguments[0], "add", 3)) is not None:
             yield "hard_silu", x, 1 / 6
         added = self._other(position, "add", 1)

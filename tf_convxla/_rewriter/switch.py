@@ -14,29 +14,13 @@ from tensorflow.python.eager import context
 
 from tf_convxla._library import CAN_REWRITE_HLO, hooks
 from tf_convxla._rewriter import captures
-from tf_convxla._rewriter.driver import Options, Rewriter, Scope
+from tf_convxla._rewriter.driver import Rewriter, Scope
 from tf_convxla._rewriter.findings import Finding
 
 _enabled = False
 _use_gpu = False
-_has_hlo_pass = False
 # Each is told what became of the convolutions of every graph that is about to run.
 observers: list[Callable[[list[Finding]], None]] = []
-
-
-def _options() -> Options:
-    """It has TensorFlow look for devices, after which CUDA_VISIBLE_DEVICES can't be set."""
-    has_accelerator = any(tf.config.get_visible_devices(kind) for kind in ("TPU", "GPU"))
-    if not CAN_REWRITE_HLO:
-        return Options(_use_gpu, why_no_hlo=f"needs a later TensorFlow than {tf.__version__}")
-    return Options(_use_gpu, why_no_hlo="is off where there is a GPU" * has_accelerator)
-
-
-def _update_hlo_pass() -> None:
-    global _has_hlo_pass
-    if (wanted := _enabled and not _options().why_no_hlo) != _has_hlo_pass:
-        hooks.convxla_set_hlo_rewriter(wanted)
-        _has_hlo_pass = wanted
 
 
 def callback(findings: list[Finding] | None = None) -> Any:
@@ -44,9 +28,8 @@ def callback(findings: list[Finding] | None = None) -> Any:
 
     def rewrite(data: int, size: int, scope: int, reply: int) -> None:
         try:
-            _update_hlo_pass()
             description = tf.compat.v1.GraphDef.FromString(ctypes.string_at(data, size))
-            rewriter = Rewriter(description, Scope(scope), _options())
+            rewriter = Rewriter(description, Scope(scope), _use_gpu)
             if (edits := rewriter.run(explains=findings is not None)) is not None:
                 result = edits.SerializeToString()
                 hooks.convxla_graph_reply(
@@ -73,8 +56,8 @@ def _switch(enabled: bool, use_gpu: bool) -> None:
         return
     _enabled, _use_gpu = enabled, use_gpu
     hooks.convxla_set_graph_rewriter(_REWRITER if enabled else None)
-    if context.context()._physical_devices is not None:
-        _update_hlo_pass()
+    if CAN_REWRITE_HLO:
+        hooks.convxla_set_hlo_rewriter(enabled, use_gpu)
     captures.switch(enabled)
     # Functions that already ran are instantiated again, and so pass the rewriter.
     context.context().clear_kernel_cache()
@@ -105,7 +88,7 @@ def enable(gpu: bool = False) -> contextlib.AbstractContextManager[None]:
 
     Args:
         gpu: Whether to take convolutions that would run on a GPU too. The TensorFlow
-            kernels for that have not been run on one.
+            kernels for that have run only on a double of one.
     """
     restorer = _Restorer()
     _switch(True, bool(gpu))

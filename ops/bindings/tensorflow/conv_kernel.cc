@@ -1,12 +1,11 @@
 // The kernels of the public ops.
 #include <optional>
 
+#include "ops/bindings/tensorflow/gpu_support.h"
 #include "ops/bindings/tensorflow/planning_kernel.h"
 #include "ops/engine/engine.h"
 #include "tensorflow/core/util/determinism.h"
 #include "tsl/platform/tensor_float_32_utils.h"
-#include "xla/stream_executor/stream.h"
-#include "xla/stream_executor/stream_executor.h"
 
 namespace convxla {
 namespace {
@@ -18,8 +17,7 @@ int SizesInput(Kind kind) {
 
 class ConvKernel : public PlanningKernel {
  public:
-  ConvKernel(tf::OpKernelConstruction* context, Kind kind)
-      : PlanningKernel(context), on_gpu_(context->device_type() == tf::DeviceType(tf::DEVICE_GPU)) {
+  ConvKernel(tf::OpKernelConstruction* context, Kind kind) : PlanningKernel(context) {
     OP_REQUIRES_OK(context, AsStatus([&] { attributes_ = Attributes(context, kind); }));
     if (const int at = SizesInput(kind); at >= 0)
       sizes_inputs_ = {{at, at ? "filter_sizes" : "input_sizes"}};
@@ -37,26 +35,16 @@ class ConvKernel : public PlanningKernel {
     return static_cast<const WithPrimitive&>(planned).primitive;
   }
 
-  // On the context's thread pool or stream, with scratch from its allocator.
   void Launch(tf::OpKernelContext* context, Primitive& primitive, const Operands& operands) {
     const BackendConfig config{attributes_.algorithm,
                                attributes_.tensor_cores && tsl::tensor_float_32_execution_enabled(),
                                tf::OpDeterminismRequired()};
     const bool reads_filter = primitive.problem().kind != Kind::kBackwardFilter;
     const auto keeping = reads_filter ? KeepingOf(context, 1) : std::nullopt;
-    const auto run = [&](Device& device) {
-      primitive.Run(operands, config, device, nullptr, keeping ? &*keeping : nullptr);
-    };
-    if (!on_gpu_) return run(*CpuDeviceOf(context));
-    stream_executor::Stream* stream = context->op_device_context()->stream();
-    const auto active = stream->parent()->Activate();
-    run(*MakeGpuDevice(stream->platform_specific_handle().stream, AllocatorOf(context)));
+    primitive.Run(operands, config, *DeviceOf(context), nullptr, keeping ? &*keeping : nullptr);
   }
 
   Attributes attributes_;
-
- private:
-  const bool on_gpu_;
 };
 
 // Its inputs are the input, the filter and out_backprop; a gradient has sizes in its result's
@@ -142,21 +130,16 @@ REGISTER_KERNEL_BUILDER(Name("ConvxlaConvBackpropFilter").Device(tf::DEVICE_CPU)
                         BackpropFilterKernel);
 REGISTER_KERNEL_BUILDER(Name("ConvxlaFusedConv").Device(tf::DEVICE_CPU), FusedKernel);
 
-REGISTER_KERNEL_BUILDER(Name("ConvxlaFusedConv").Device(tf::DEVICE_GPU).HostMemory("side_scale"),
-                        FusedKernel);
+CONVXLA_GPU_KERNEL("ConvxlaFusedConv", FusedKernel, .HostMemory("side_scale"));
 
 // cuDNN has no int32 convolution, so TensorFlow places that on the CPU.
 #define CONVXLA_FLOATS \
   TypeConstraint("T", {tf::DT_FLOAT, tf::DT_DOUBLE, tf::DT_HALF, tf::DT_BFLOAT16})
-REGISTER_KERNEL_BUILDER(Name("ConvxlaConv").Device(tf::DEVICE_GPU).CONVXLA_FLOATS, ForwardKernel);
-REGISTER_KERNEL_BUILDER(Name("ConvxlaConvBackpropInput")
-                            .Device(tf::DEVICE_GPU)
-                            .CONVXLA_FLOATS.HostMemory("input_sizes"),
-                        BackpropInputKernel);
-REGISTER_KERNEL_BUILDER(Name("ConvxlaConvBackpropFilter")
-                            .Device(tf::DEVICE_GPU)
-                            .CONVXLA_FLOATS.HostMemory("filter_sizes"),
-                        BackpropFilterKernel);
+CONVXLA_GPU_KERNEL("ConvxlaConv", ForwardKernel, .CONVXLA_FLOATS);
+CONVXLA_GPU_KERNEL("ConvxlaConvBackpropInput", BackpropInputKernel,
+                   .CONVXLA_FLOATS.HostMemory("input_sizes"));
+CONVXLA_GPU_KERNEL("ConvxlaConvBackpropFilter", BackpropFilterKernel,
+                   .CONVXLA_FLOATS.HostMemory("filter_sizes"));
 
 }  // namespace
 }  // namespace convxla

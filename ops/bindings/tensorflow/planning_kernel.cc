@@ -4,6 +4,7 @@
 #include "ops/engine/engine.h"
 #include "tsl/platform/cpu_info.h"
 #include "tsl/profiler/lib/traceme.h"
+#include "xla/stream_executor/stream.h"
 #include "xla/tsl/platform/threadpool.h"
 
 namespace convxla {
@@ -26,8 +27,7 @@ void AppendSizes(const tf::Tensor& tensor, const char* name, Sizes& sizes) {
   append(static_cast<const int64_t*>(tensor.data()));
 }
 
-}  // namespace
-
+// On GPU, memory that is freed is reused only by later work on the same stream.
 Allocator AllocatorOf(tf::OpKernelContext* context) {
   return [context](int64_t bytes) -> Memory {
     auto tensor = std::make_shared<tf::Tensor>();
@@ -39,6 +39,8 @@ Allocator AllocatorOf(tf::OpKernelContext* context) {
   };
 }
 
+}  // namespace
+
 std::unique_ptr<Device> CpuDeviceOf(tf::OpKernelContext* context) {
   const auto* workers = context->device()->tensorflow_cpu_worker_threads();
   const auto schedule = [pool = workers->workers](std::function<void()> task) {
@@ -47,7 +49,8 @@ std::unique_ptr<Device> CpuDeviceOf(tf::OpKernelContext* context) {
   return MakeCpuDevice({workers->num_threads, schedule}, AllocatorOf(context));
 }
 
-PlanningKernel::PlanningKernel(tf::OpKernelConstruction* context) : OpKernel(context) {
+PlanningKernel::PlanningKernel(tf::OpKernelConstruction* context)
+    : OpKernel(context), on_gpu_(context->device_type() == tf::DEVICE_GPU) {
   tf::TryGetNodeAttr(def(), kTrainsAttribute, &trains_);
   tf::TryGetNodeAttr(def(), kKnownSourcesAttribute, &known_sources_);
   known_sources_.resize(num_inputs());
@@ -70,6 +73,12 @@ void PlanningKernel::Compute(tf::OpKernelContext* context) {
     trace.emplace([&] { return TraceString(*context, /*verbose=*/false); }, tsl::profiler::kInfo);
   const absl::Status status = AsStatus([&] { Run(context, *PlannedFor(context)); });
   if (!status.ok()) context->SetStatus(status);
+}
+
+std::unique_ptr<Device> PlanningKernel::DeviceOf(tf::OpKernelContext* context) const {
+  if (!on_gpu_) return CpuDeviceOf(context);
+  void* const stream = context->op_device_context()->stream()->platform_specific_handle().stream;
+  return MakeGpuDevice(stream, AllocatorOf(context));
 }
 
 void* PlanningKernel::AllocateResult(tf::OpKernelContext* context, const Planned& planned) {

@@ -41,6 +41,10 @@ class PlanningKernel : public tf::OpKernel {
   // For an input that is a filter.
   std::optional<Primitive::Keeping> KeepingOf(tf::OpKernelContext* context, int input);
 
+  // On the context's thread pool or stream, with memory from its allocator.
+  std::unique_ptr<Device> DeviceOf(tf::OpKernelContext* context) const;
+
+  const bool on_gpu_;
   // The inputs that spell out a shape, with their names.
   std::vector<std::pair<int, const char*>> sizes_inputs_;
 
@@ -57,8 +61,6 @@ class PlanningKernel : public tf::OpKernel {
   FilterWatch filters_;
 };
 
-// On GPU, memory that is freed is reused only by later work on the same stream.
-Allocator AllocatorOf(tf::OpKernelContext* context);
 // With the context's thread pool and allocator.
 std::unique_ptr<Device> CpuDeviceOf(tf::OpKernelContext* context);
 

@@ -1,8 +1,10 @@
 // The kernel of what the graph rewriter makes of a region.
 #include "ops/bindings/programs.h"
+#include "ops/bindings/tensorflow/gpu_support.h"
 #include "ops/bindings/tensorflow/planning_kernel.h"
 #include "ops/engine/region/region.h"
 #include "tensorflow/core/util/determinism.h"
+#include "tsl/platform/tensor_float_32_utils.h"
 
 namespace convxla {
 namespace {
@@ -24,8 +26,9 @@ class RegionKernel : public PlanningKernel {
 
  private:
   struct WithRegion : Planned {
-    WithRegion(const Program& program, const std::vector<Shape>& shapes, Timing timing, int threads)
-        : region(program, shapes, timing, threads) {
+    WithRegion(const Program& program, const std::vector<Shape>& shapes, Timing timing, int threads,
+               bool on_gpu)
+        : region(program, shapes, timing, threads, on_gpu) {
       Check(tf::TensorShape::BuildTensorShape(region.shape(), &result));
       reusable_inputs = region.reusable_inputs();
     }
@@ -35,7 +38,8 @@ class RegionKernel : public PlanningKernel {
   std::shared_ptr<Planned> Plan(tf::OpKernelContext* context, Timing timing) override {
     std::vector<Shape> shapes;
     for (int i = 0; i < context->num_inputs(); ++i) shapes.push_back(ShapeOrSizes(context, i));
-    return std::make_shared<WithRegion>(program_, shapes, timing, CpuDeviceOf(context)->threads());
+    return std::make_shared<WithRegion>(program_, shapes, timing, DeviceOf(context)->threads(),
+                                        on_gpu_);
   }
 
   void Run(tf::OpKernelContext* context, const Planned& planned) override {
@@ -45,9 +49,10 @@ class RegionKernel : public PlanningKernel {
     for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = context->input(i).data();
     for (const int filter : filters_) keeping[filter] = KeepingOf(context, filter);
     BackendConfig config;
+    config.tensor_cores = tsl::tensor_float_32_execution_enabled();
     config.deterministic = tf::OpDeterminismRequired();
     static_cast<const WithRegion&>(planned).region.Run(
-        {inputs.data(), keeping.data(), config, *CpuDeviceOf(context)}, result);
+        {inputs.data(), keeping.data(), config, *DeviceOf(context)}, result);
   }
 
   Program program_;
@@ -56,6 +61,7 @@ class RegionKernel : public PlanningKernel {
 
 REGISTER_KERNEL_BUILDER(Name("ConvxlaRegion").Device(tf::DEVICE_CPU), RegionKernel);
 REGISTER_KERNEL_BUILDER(Name("ConvxlaRewrittenConv").Device(tf::DEVICE_CPU), RegionKernel);
+CONVXLA_GPU_KERNEL("ConvxlaRegion", RegionKernel, );
 
 }  // namespace
 }  // namespace convxla

@@ -37,6 +37,7 @@ convxla_library(
         "handlers.h",
         "operations.cc",
         "operations.h",
+        "registration.cc",
         "xla_kernels.cc",
         ":libconvxla_handlers.so",
     ] + (["hlo_rewriter.cc"] if HAS_XLA_TRANSFORM else []),

@@ -33,8 +33,9 @@ std::string EncodeBackendConfig(const Problem& problem, const Operands& scalars,
       ", side_scale = ", Float64(scalars.side_scale), ", slope = ", Float64(scalars.slope), "}");
 }
 
-std::string EncodeBackendConfig(const Program& program) {
-  return Concat("{program = \"", ToString(program), "\"}");
+std::string EncodeBackendConfig(const Program& program, const BackendConfig& config) {
+  return Concat("{program = \"", ToString(program),
+                "\", tensor_cores = ", Bool(config.tensor_cores), "}");
 }
 
 }  // namespace convxla

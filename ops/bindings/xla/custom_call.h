@@ -2,9 +2,10 @@
 //
 // Operands: the two tensors that the problem reads, in the order input, filter, output; then, if it
 // has them, the per-channel scale, bias and side input; then, on CPU, optionally a scalar that
-// multiplies side_scale. Results: the result, and u8 scratch.
+// multiplies side_scale. Results: the result, and u8 scratch. On GPU, if that is empty, the call
+// takes what its algorithm needs from XLA's allocator.
 //
-// On CPU it can run a program instead, whose inputs are then the operands.
+// It can run a program instead, whose inputs are then the operands.
 #ifndef OPS_BINDINGS_XLA_CUSTOM_CALL_H_
 #define OPS_BINDINGS_XLA_CUSTOM_CALL_H_
 
@@ -20,7 +21,7 @@ constexpr char kCustomCallTarget[] = "convxla_convolution";
 // The call's backend config, as an MLIR dictionary. The activation is part of the problem.
 std::string EncodeBackendConfig(const Problem& problem, const Operands& scalars,
                                 const BackendConfig& config);
-std::string EncodeBackendConfig(const Program& program);
+std::string EncodeBackendConfig(const Program& program, const BackendConfig& config);
 
 }  // namespace convxla
 

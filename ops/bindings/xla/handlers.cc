@@ -1,7 +1,5 @@
 #include "ops/bindings/xla/handlers.h"
 
-#include <atomic>
-
 #include "ops/core/error.h"
 #include "ops/core/recent_map.h"
 #include "ops/engine/engine.h"
@@ -13,7 +11,7 @@ namespace {
 
 namespace ffi = ::xla::ffi;
 
-std::atomic<bool (*)()> determinism_query{nullptr};
+ConvxlaXlaHooks hooks{};
 
 struct Call {
   ffi::RemainingArgs arguments;
@@ -35,23 +33,35 @@ void* Sized(const ffi::AnyBuffer& buffer, int64_t bytes) {
   return buffer.untyped_data();
 }
 
-bool IsDeterministic() {
-  const auto query = determinism_query.load();
-  return query && query();
+// Null if the device is to allocate it.
+void* ScratchOf(const Call& call, const Device& device) {
+  const bool allocates = device.description().is_gpu && call.scratch.size_bytes() == 0;
+  return allocates ? nullptr : call.scratch.untyped_data();
 }
 
-void ExecuteRegion(const Call& call, std::string_view text, Device& device) {
+BackendConfig ConfigOf(const Call& call, const Device& device) {
+  const bool on_gpu = device.description().is_gpu;
+  BackendConfig config{"", Attribute<bool>(call, "tensor_cores"),
+                       hooks.is_deterministic && hooks.is_deterministic(on_gpu)};
+  if (!on_gpu || ScratchOf(call, device)) config.scratch_limit = call.scratch.size_bytes();
+  return config;
+}
+
+void ExecuteRegion(const Call& call, Device& device) {
+  const auto text = Attribute<std::string_view>(call, "program");
+  const bool on_gpu = device.description().is_gpu;
   std::vector<ffi::AnyBuffer> buffers;
   std::vector<Shape> shapes;
   for (size_t i = 0; i < call.arguments.size(); ++i) {
     const auto sizes = buffers.emplace_back(*call.arguments.get<ffi::AnyBuffer>(i)).dimensions();
     shapes.emplace_back(sizes.begin(), sizes.end());
   }
-  thread_local RecentMap<std::tuple<std::string, std::vector<Shape>>, Region> regions(256);
-  const Region* region = regions.Find(std::tie(text, shapes));
-  if (!region)
-    region =
-        &regions.Insert({std::string(text), shapes}, ParseProgram(text), shapes, Timing::kAtOnce);
+  thread_local RecentMap<std::tuple<std::string, std::vector<Shape>, bool>, Region> regions(256);
+  const Region* region = regions.Find(std::tie(text, shapes, on_gpu));
+  if (!region) {
+    region = &regions.Insert({std::string(text), shapes, on_gpu}, ParseProgram(text), shapes,
+                             Timing::kAtOnce, /*threads=*/1, on_gpu);
+  }
   const ShapedProgram& program = region->program();
   std::vector<const void*> inputs(buffers.size());
   for (int step = 0; step <= program.result(); ++step) {
@@ -59,13 +69,12 @@ void ExecuteRegion(const Call& call, std::string_view text, Device& device) {
     const int64_t i = program[step].numbers[0];
     inputs[i] = Sized(buffers[i], program.bytes(step));
   }
-  const BackendConfig config{"", false, IsDeterministic(),
-                             static_cast<int64_t>(call.scratch.size_bytes())};
-  region->Run({inputs.data(), nullptr, config, device, call.scratch.untyped_data()},
+  region->Run({inputs.data(), nullptr, ConfigOf(call, device), device, ScratchOf(call, device)},
               Sized(call.result, program.bytes(program.result())));
 }
 
 void Execute(const Call& call, Device& device) {
+  if (call.attributes.contains("program")) return ExecuteRegion(call, device);
   Primitive& primitive = PrimitiveFor(Attribute<std::string_view>(call, "problem"));
   const Problem& problem = primitive.problem();
   size_t next = 0;
@@ -94,11 +103,9 @@ void Execute(const Call& call, Device& device) {
   }
   Require(next == call.arguments.size(), "the custom call has too many operands");
 
-  primitive.Run(
-      operands,
-      {Attribute<std::string_view>(call, "algorithm"), Attribute<bool>(call, "tensor_cores"),
-       IsDeterministic(), static_cast<int64_t>(call.scratch.size_bytes())},
-      device, call.scratch.untyped_data());
+  BackendConfig config = ConfigOf(call, device);
+  config.algorithm = Attribute<std::string_view>(call, "algorithm");
+  primitive.Run(operands, config, device, ScratchOf(call, device));
 }
 
 template <class Body>
@@ -116,22 +123,21 @@ ffi::Error OnCpu(ffi::ThreadPool pool, ffi::RemainingArgs arguments,
   return AsFfiError([&] {
     const auto schedule = [&](std::function<void()> task) { pool.Schedule(std::move(task)); };
     const int threads = static_cast<int>(std::max<int64_t>(pool.num_threads(), 1));
-    const Call call{arguments, *result, *scratch, attributes};
-    const auto device = MakeCpuDevice({threads, schedule}, nullptr);
-    if (!attributes.contains("program")) return Execute(call, *device);
-    ExecuteRegion(call, Attribute<std::string_view>(call, "program"), *device);
+    Execute({arguments, *result, *scratch, attributes},
+            *MakeCpuDevice({threads, schedule}, nullptr));
   });
 }
 
-ffi::Error OnGpu(void* stream, ffi::ScratchAllocator memory, ffi::RemainingArgs arguments,
-                 ffi::Result<ffi::AnyBuffer> result, ffi::Result<ffi::AnyBuffer> scratch,
-                 ffi::Dictionary attributes) {
+ffi::Error OnGpu(void* stream, ffi::Context context, ffi::ScratchAllocator memory,
+                 ffi::RemainingArgs arguments, ffi::Result<ffi::AnyBuffer> result,
+                 ffi::Result<ffi::AnyBuffer> scratch, ffi::Dictionary attributes) {
   return AsFfiError([&] {
-    // Only tuning allocates. XLA takes it all back when the handler returns. It refuses to promise
-    // more alignment than 16, though its blocks have 256.
-    const Allocator allocator = [&](int64_t bytes) {
+    // XLA takes this back when the handler returns. It refuses to promise more alignment than 16,
+    // though its blocks have 256.
+    Allocator allocator = [&](int64_t bytes) {
       return Memory(memory.Allocate(bytes, 16).value_or(nullptr), [](void*) {});
     };
+    if (hooks.allocator) allocator = hooks.allocator(context.api(), context.ctx());
     Execute({arguments, *result, *scratch, attributes}, *MakeGpuDevice(stream, allocator));
   });
 }
@@ -146,6 +152,7 @@ XLA_FFI_DEFINE_HANDLER(kCpuHandler, OnCpu,
 XLA_FFI_DEFINE_HANDLER(kGpuHandler, OnGpu,
                        ffi::Ffi::Bind()
                            .Ctx<ffi::PlatformStream<void*>>()
+                           .Ctx()
                            .Ctx<ffi::ScratchAllocator>()
                            .RemainingArgs()
                            .Ret<ffi::AnyBuffer>()
@@ -157,4 +164,4 @@ XLA_FFI_DEFINE_HANDLER(kGpuHandler, OnGpu,
 
 XLA_FFI_Error* convxla_xla_cpu(XLA_FFI_CallFrame* frame) { return convxla::kCpuHandler(frame); }
 XLA_FFI_Error* convxla_xla_gpu(XLA_FFI_CallFrame* frame) { return convxla::kGpuHandler(frame); }
-void convxla_set_determinism_query(bool (*required)()) { convxla::determinism_query = required; }
+void convxla_set_xla_hooks(ConvxlaXlaHooks hooks) { convxla::hooks = hooks; }

@@ -2,6 +2,7 @@
 #ifndef OPS_BINDINGS_XLA_HANDLERS_H_
 #define OPS_BINDINGS_XLA_HANDLERS_H_
 
+#include "ops/core/device.h"
 #include "xla/ffi/api/c_api.h"
 
 #pragma GCC visibility push(default)
@@ -10,8 +11,16 @@ extern "C" {
 XLA_FFI_Error* convxla_xla_cpu(XLA_FFI_CallFrame* frame);
 XLA_FFI_Error* convxla_xla_gpu(XLA_FFI_CallFrame* frame);
 
-// Determinism can be switched on after a call was compiled, so the handlers ask each time.
-void convxla_set_determinism_query(bool (*required)());
+// What a framework knows and XLA's C interface does not. Either may be null.
+struct ConvxlaXlaHooks {
+  // Determinism can be switched on after a call was compiled, so the handlers ask each time.
+  bool (*is_deterministic)(bool on_gpu);
+  // For a call's GPU. Unlike that interface, it does not wait for memory that is short, and it
+  // frees before the call ends.
+  convxla::Allocator (*allocator)(const XLA_FFI_Api* api, void* call_context);
+};
+// Before any call.
+void convxla_set_xla_hooks(ConvxlaXlaHooks hooks);
 }
 #pragma GCC visibility pop
 

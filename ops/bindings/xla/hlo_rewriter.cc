@@ -1,6 +1,6 @@
-// A pass in XLA's CPU pipeline that turns convolution instructions into custom calls. It runs after
-// layout assignment and fusion, so it looks through the copies and transposes that those left, and
-// everything that it adds is row-major.
+// A pass in XLA's pipelines that turns convolution instructions into custom calls. For the CPU it
+// runs after layout assignment and fusion, so it looks through the copies and transposes that those
+// left, and everything that it adds is row-major. For a GPU it runs before both.
 #include <memory>
 #include <numeric>
 #include <optional>
@@ -9,6 +9,7 @@
 #include "ops/bindings/xla/general_convolution.h"
 #include "ops/core/error.h"
 #include "ops/engine/engine.h"
+#include "tsl/platform/tensor_float_32_utils.h"
 #include "xla/hlo/ir/hlo_casting_utils.h"
 #include "xla/hlo/ir/hlo_computation.h"
 #include "xla/hlo/ir/hlo_instruction.h"
@@ -25,6 +26,8 @@ using xla::HloOpcode;
 using Sizes = std::vector<int64_t>;
 
 constexpr char kPassName[] = "convxla";
+constexpr char kCpuPipeline[] = "HLO passes after layout assignment",
+               kGpuPipeline[] = "optimization";
 constexpr auto kStage = xla::HloXlaTransform::PipelineStage::kPreScheduler;
 
 // A value as an earlier instruction with its dimensions reordered and some of them reversed.
@@ -129,8 +132,8 @@ std::optional<DType> ToDType(xla::PrimitiveType type) {
 // as [spatial..., input feature, output feature].
 class Rewrite {
  public:
-  explicit Rewrite(HloInstruction* convolution)
-      : convolution_(convolution), rank_(convolution->window().dimensions_size()) {
+  Rewrite(HloInstruction* convolution, bool on_gpu)
+      : convolution_(convolution), on_gpu_(on_gpu), rank_(convolution->window().dimensions_size()) {
     const auto& numbers = convolution->convolution_dimension_numbers();
     const auto trace = [&](bool widening) {
       input_ = Trace(convolution->mutable_operand(0),
@@ -157,6 +160,7 @@ class Rewrite {
         convolution_->shape().element_type() != result || convolution_->operand_count() != 2) {
       return std::nullopt;
     }
+    if (on_gpu_ && type == DType::kI32) return std::nullopt;
     GeneralConvolution general{*type,
                                input_.size(0),
                                input_.size(rank_ + 1),
@@ -213,14 +217,10 @@ class Rewrite {
       back[order[i]] = i;
     }
     const xla::Shape shape = RowMajor(convolution_->shape().element_type(), sizes);
-    const xla::Shape results =
-        xla::ShapeUtil::MakeTupleShape({shape, RowMajor(xla::U8, {CpuScratchBudget(problem, {})})});
-    HloInstruction* call = Add(HloInstruction::CreateCustomCall(
-        results, {first, second}, kCustomCallTarget, EncodeBackendConfig(problem, {}, {}),
-        xla::API_VERSION_TYPED_FFI));
+    HloInstruction* call = Call(problem, first, second, shape);
     HloInstruction* result =
         Transpose(Add(HloInstruction::CreateGetTupleElement(shape, call, 0)), back);
-    if (result->shape() != convolution_->shape()) {
+    if (!on_gpu_ && result->shape() != convolution_->shape()) {
       result =
           AddKernel(HloInstruction::CreateUnary(convolution_->shape(), HloOpcode::kCopy, result));
     }
@@ -250,20 +250,37 @@ class Rewrite {
   HloInstruction* Add(std::unique_ptr<HloInstruction> instruction) const {
     return convolution_->AddInstruction(std::move(instruction));
   }
-  // This late, an instruction that moves data must be in a fusion to get code.
+  HloInstruction* Call(const Problem& problem, HloInstruction* first, HloInstruction* second,
+                       const xla::Shape& result) const {
+    const xla::Shape results = xla::ShapeUtil::MakeTupleShape(
+        {result, RowMajor(xla::U8, {on_gpu_ ? 0 : CpuScratchBudget(problem, {})})});
+    BackendConfig config;
+    config.tensor_cores =
+        tsl::tensor_float_32_execution_enabled() &&
+        !absl::c_linear_search(convolution_->precision_config().operand_precision(),
+                               xla::PrecisionConfig::HIGHEST);
+    return Add(HloInstruction::CreateCustomCall(
+        results, {first, second}, kCustomCallTarget,
+        {Like(first, SizesOf(first)), Like(second, SizesOf(second))},
+        EncodeBackendConfig(problem, {}, config), xla::API_VERSION_TYPED_FFI));
+  }
+  // After fusion, an instruction that moves data must be in one to get code.
   HloInstruction* AddKernel(std::unique_ptr<HloInstruction> instruction) const {
     HloInstruction* added = Add(std::move(instruction));
+    if (on_gpu_) return added;
     return convolution_->parent()->CreateFusionInstruction({added},
                                                            HloInstruction::FusionKind::kLoop);
   }
   HloInstruction* Reshape(HloInstruction* value, const Sizes& sizes) const {
+    if (on_gpu_) return Add(HloInstruction::CreateReshape(Like(value, sizes), value));
     return Add(HloInstruction::CreateBitcast(Like(value, sizes), value));
   }
   HloInstruction* Transpose(HloInstruction* value, const Sizes& order) const {
     Sizes sizes;
     for (int64_t i : order) sizes.push_back(value->shape().dimensions(i));
     const xla::Shape shape = Like(value, sizes);
-    if (!xla::ShapeUtil::TransposeIsBitcast(value->shape(), shape, order))
+    if (on_gpu_ && absl::c_is_sorted(order)) return value;
+    if (on_gpu_ || !xla::ShapeUtil::TransposeIsBitcast(value->shape(), shape, order))
       return AddKernel(HloInstruction::CreateTranspose(shape, value, order));
     return shape == value->shape() ? value : Reshape(value, sizes);
   }
@@ -328,6 +345,7 @@ class Rewrite {
   }
 
   HloInstruction* convolution_;
+  bool on_gpu_;
   int64_t rank_;
   View input_, kernel_;
   Sizes output_order_;
@@ -339,16 +357,22 @@ bool IsConvolution(const HloInstruction* instruction) {
 
 class ConvolutionPass : public xla::HloXlaTransform {
  public:
-  ConvolutionPass() : HloXlaTransform(kPassName) {}
+  explicit ConvolutionPass(bool serves_gpu) : HloXlaTransform(kPassName), serves_gpu_(serves_gpu) {}
 
   absl::StatusOr<bool> Transform(xla::HloModule* module) override {
+    // The hook does not say which compiler calls it, but each names its pipelines in its own way.
+    const auto& passes = module->metadata()->proto().pass_metadata();
+    const std::string pipeline = passes.empty() ? "" : passes.rbegin()->pipeline_name();
+    const bool on_gpu = pipeline == kGpuPipeline;
+    if (on_gpu ? !serves_gpu_ : pipeline != kCpuPipeline) return false;
     bool changed = false;
     for (xla::HloComputation* computation : module->MakeNonfusionComputations()) {
       for (HloInstruction* instruction : computation->MakeInstructionPostOrder()) {
-        if (instruction->opcode() != HloOpcode::kFusion || instruction->shape().IsTuple()) continue;
+        if (on_gpu || instruction->opcode() != HloOpcode::kFusion || instruction->shape().IsTuple())
+          continue;
         bool matches = false;
         for (HloInstruction* inside : instruction->fused_instructions()) {
-          matches |= IsConvolution(inside) && Rewrite(inside).Match();
+          matches |= IsConvolution(inside) && Rewrite(inside, on_gpu).Match();
         }
         if (!matches) continue;
         if (const absl::Status status = instruction->Defuse(); !status.ok()) return status;
@@ -356,7 +380,7 @@ class ConvolutionPass : public xla::HloXlaTransform {
       }
       for (HloInstruction* instruction : computation->MakeInstructionPostOrder()) {
         if (!IsConvolution(instruction)) continue;
-        const Rewrite rewrite(instruction);
+        const Rewrite rewrite(instruction, on_gpu);
         const std::optional<Problem> problem = rewrite.Match();
         if (!problem) continue;
         if (const absl::Status status = rewrite.Apply(*problem); !status.ok()) return status;
@@ -367,14 +391,18 @@ class ConvolutionPass : public xla::HloXlaTransform {
     const absl::Status status = xla::HloDCE().Run(module).status();
     return status.ok() ? absl::StatusOr<bool>(true) : status;
   }
+
+ private:
+  const bool serves_gpu_;
 };
 
 }  // namespace
 
-// XLA applies the pass on every platform, so it is only for a process that has no GPU.
-extern "C" void convxla_set_hlo_rewriter(int enabled) {
+extern "C" void convxla_set_hlo_rewriter(int enabled, int on_gpu) {
   xla::ClearHloXlaTransform(kStage, kPassName);
-  if (enabled) xla::RegisterHloXlaTransform(kStage, std::make_shared<ConvolutionPass>());
+  if (!enabled) return;
+  xla::RegisterHloXlaTransform(kStage,
+                               std::make_shared<ConvolutionPass>(on_gpu && GpuRefusal().empty()));
 }
 
 }  // namespace convxla

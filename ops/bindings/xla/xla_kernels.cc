@@ -5,7 +5,6 @@
 
 #include "ops/bindings/programs.h"
 #include "ops/bindings/xla/custom_call.h"
-#include "ops/bindings/xla/handlers.h"
 #include "ops/bindings/xla/operations.h"
 #include "ops/core/environment.h"
 #include "ops/engine/engine.h"
@@ -15,14 +14,8 @@
 #include "tensorflow/compiler/tf2xla/xla_op_registry.h"
 #include "tensorflow/core/util/determinism.h"
 #include "tsl/platform/tensor_float_32_utils.h"
-#include "xla/ffi/api/ffi.h"
 #include "xla/hlo/builder/lib/constants.h"
 #include "xla/hlo/builder/xla_builder.h"
-
-// Its header needs MLIR's, which TensorFlow 2.21 does not ship.
-namespace xla::ffi {
-const XLA_FFI_Api* GetXlaFfiApi();
-}
 
 namespace convxla {
 namespace {
@@ -88,7 +81,7 @@ class XlaConvKernel : public tf::XlaOpKernel {
         context->compiler()->options().device_type.type_string() == tf::DEVICE_GPU_XLA_JIT;
     const bool has_handler =
         !EnvironmentFlag("TF_CONVXLA_PLAIN_HLO", false) &&
-        (OnCpu(context) || (on_gpu && attributes_.type != DType::kI32 && GpuIsUsable()));
+        (OnCpu(context) || (on_gpu && attributes_.type != DType::kI32 && GpuRefusal().empty()));
     if (has_handler && !dynamic_sizes) return true;
     if (!attributes_.algorithm.empty()) {
       std::fprintf(
@@ -126,9 +119,9 @@ class XlaConvKernel : public tf::XlaOpKernel {
   XlaOp CallEngine(Context* context, const Problem& problem, const std::vector<XlaOp>& operands,
                    const Operands& scalars, const Shape& result) const {
     const BackendConfig config = Config();
-    return CustomCall(
-        operands, EncodeBackendConfig(problem, scalars, config), problem.result().type, result,
-        OnCpu(context) ? CpuScratchBudget(problem, config) : GpuScratchBudget(problem, config));
+    return CustomCall(operands, EncodeBackendConfig(problem, scalars, config),
+                      problem.result().type, result,
+                      OnCpu(context) ? CpuScratchBudget(problem, config) : 0);
   }
 
   // The bare convolution in plain HLO, from its two operands in the order input, filter, output.
@@ -334,17 +327,18 @@ class RegionKernel : public XlaConvKernel {
       shapes.push_back(ToShape(context->InputShape(i)));
       inputs.push_back(As(context->Input(i), ToDType(context->input_type(i))));
     }
-    const XlaOp result = convolves_ && OnCpu(context) && CallsEngine(context)
-                             ? CallRegion(inputs, shapes)
+    const XlaOp result = convolves_ && CallsEngine(context)
+                             ? CallRegion(inputs, shapes, !OnCpu(context))
                              : PlainRegion(context->builder(), inputs, {program_, shapes});
     return xla::ConvertElementType(result, context->output_xla_type(0));
   }
 
  private:
-  XlaOp CallRegion(const std::vector<XlaOp>& inputs, const std::vector<Shape>& shapes) const {
-    const Region region(program_, shapes, {});
-    return CustomCall(inputs, EncodeBackendConfig(program_), program_.back().type, region.shape(),
-                      region.ScratchBudget(Config()));
+  XlaOp CallRegion(const std::vector<XlaOp>& inputs, const std::vector<Shape>& shapes,
+                   bool on_gpu) const {
+    const Region region(program_, shapes, {}, /*threads=*/1, on_gpu);
+    return CustomCall(inputs, EncodeBackendConfig(program_, Config()), program_.back().type,
+                      region.shape(), region.ScratchBudget(Config()));
   }
 
   XlaOp PlainRegion(xla::XlaBuilder* builder, const std::vector<XlaOp>& inputs,
@@ -395,11 +389,6 @@ CONVXLA_XLA_KERNEL("ConvxlaConvBackpropFilter", BareKernel<Kind::kBackwardFilter
 CONVXLA_XLA_KERNEL("ConvxlaFusedConv", FusedKernel, );
 CONVXLA_XLA_KERNEL("ConvxlaRegion", RegionKernel, );
 CONVXLA_XLA_KERNEL("ConvxlaRewrittenConv", RegionKernel, );
-
-XLA_FFI_REGISTER_HANDLER(xla::ffi::GetXlaFfiApi(), kCustomCallTarget, "Host", convxla_xla_cpu);
-XLA_FFI_REGISTER_HANDLER(xla::ffi::GetXlaFfiApi(), kCustomCallTarget, "CUDA", convxla_xla_gpu);
-[[maybe_unused]] const bool kQueryIsSet =
-    (convxla_set_determinism_query(tf::OpDeterminismRequired), true);
 
 }  // namespace
 }  // namespace convxla

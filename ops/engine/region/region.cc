@@ -4,6 +4,7 @@
 
 #include "ops/engine/engine.h"
 #include "ops/engine/region/bands.h"
+#include "ops/engine/region/gpu_stage.h"
 
 namespace convxla {
 
@@ -11,10 +12,16 @@ namespace convxla {
 struct Region::Stages {
   std::deque<Stage> list;
   std::unique_ptr<Bands> bands;
+  std::unique_ptr<GpuStage> gpu;  // In place of those.
 };
 
-Region::Region(const Program& program, const std::vector<Shape>& inputs, Timing timing, int threads)
+Region::Region(const Program& program, const std::vector<Shape>& inputs, Timing timing, int threads,
+               bool on_gpu)
     : program_(program, inputs), stages_(std::make_unique<Stages>()) {
+  if (on_gpu) {
+    stages_->gpu = std::make_unique<GpuStage>(program_, timing);
+    return;
+  }
   std::deque<Stage>& stages = stages_->list;
   int root = program_.result();
   do {
@@ -37,6 +44,7 @@ int64_t Region::ScratchBudget(const BackendConfig& config) const {
 }
 
 void Region::Run(const RegionCall& call, void* result) const {
+  if (stages_->gpu) return stages_->gpu->Run(call, result);
   const std::deque<Stage>& stages = stages_->list;
   const int first = stages.front().source();
   const void* source = first < 0 ? nullptr : call.inputs[program_[first].numbers[0]];

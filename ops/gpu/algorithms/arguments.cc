@@ -25,7 +25,7 @@ std::string SmallImageRefusal(const Problem& problem) {
 }
 
 bool IsAligned(const Operands& o) {
-  uintptr_t bits = 0;
+  uintptr_t bits = reinterpret_cast<uintptr_t>(o.offset);
   for (const void* tensor : {o.input, o.filter, o.output, o.channel_scale, o.bias, o.side_input})
     bits |= reinterpret_cast<uintptr_t>(tensor);
   return bits % 16 == 0;
@@ -69,6 +69,7 @@ kernels::EpilogueArguments ArgumentsOfResult(const Problem& problem, const Opera
   arguments.out_type = static_cast<int>(problem.result().type);
   if (problem.kind != Kind::kFused) return arguments;
   const Epilogue& epilogue = problem.epilogue;
+  arguments.offset = operands.offset;
   if (epilogue.channel_scale) arguments.channel_scale = operands.channel_scale;
   if (epilogue.bias) arguments.bias = operands.bias;
   if (epilogue.side_input) arguments.side_input = operands.side_input;

@@ -59,6 +59,12 @@ struct Products {
   int64_t rows, columns, terms, depth, phases = 1;
 };
 
+// How many adjacent elements can be read at a time, of so many.
+int ReadLanes(const Problem& problem, int64_t count) {
+  if (problem.type == DType::kF32) return count % 4 ? 1 : 4;
+  return std::gcd(count, 8);
+}
+
 class ImplicitGemm : public Algorithm {
  public:
   // The sum is split until each multiprocessor has `waves` blocks; 0 leaves it whole.
@@ -66,10 +72,12 @@ class ImplicitGemm : public Algorithm {
       : Algorithm(std::move(traits)), tile_(tile), waves_(waves), device_(device) {}
 
   std::string Refusal(const Problem& problem, const Resources& resources) const override {
-    if (problem.type != DType::kF32 || !resources.tensor_cores || device_.compute_capability < 80)
-      return "takes float32 with TF32 on, from compute capability 8.0";
+    const bool takes_type =
+        SizeOf(problem.type) == 2 || (problem.type == DType::kF32 && resources.tensor_cores);
+    if (!takes_type || device_.compute_capability < 80)
+      return "takes the half types, and float32 with TF32 on, from compute capability 8.0";
     if (std::string refusal = SmallImageRefusal(problem); !refusal.empty()) return refusal;
-    if (SharedBytes(problem) > device_.shared_bytes) return "needs more shared memory";
+    if (Room(problem).bytes() > device_.shared_bytes) return "needs more shared memory";
     if (problem.kind == Kind::kBackwardInput &&
         std::max(problem.axes[1].stride, problem.axes[2].stride) > kernels::kMostPhases) {
       return "takes input gradients with strides of up to 4";
@@ -100,26 +108,25 @@ class ImplicitGemm : public Algorithm {
                                        static_cast<int>(problem.batch),
                                        static_cast<int>(products.columns),
                                        static_cast<int>(problem.groups)};
-    const auto lanes = [](int64_t count) { return count % 4 ? 1 : 4; };
-    const std::string kernel = Instance(
-        "ImplicitGemm", KernelKind(problem), tile_.rows, tile_.columns, tile_.warp_rows,
-        lanes(products.depth), lanes(problem.group_out_channels()), lanes(products.columns));
+    const std::string kernel =
+        Instance("ImplicitGemm", KernelKind(problem), problem.type, tile_.rows, tile_.columns,
+                 tile_.warp_rows, ReadLanes(problem, products.depth),
+                 ReadLanes(problem, problem.group_out_channels()), products.columns % 4 ? 1 : 4);
     const std::array<int64_t, 3> blocks = {CeilDiv(products.rows, tile_.rows),
                                            column_tiles * problem.groups, products.phases * parts};
     const int threads = tile_.rows / tile_.warp_rows * tile_.columns;
-    const int64_t shared_bytes = SharedBytes(problem);
+    const int64_t shared_bytes = Room(problem).bytes();
 
     // Timing is skipped where most of the GPU would idle or most of each tile be empty.
     const bool idle = !waves_ && Parts(problem, products, 1) >= 8;
     const Executable::Needs needs = {idle || products.columns * products.depth == 1 ? 10. : 1.,
-                                     waves_ ? parts * problem.result().bytes() : 0};
+                                     waves_ ? parts * problem.result().elements() * 4 : 0};
     return MakeExecutable(needs, [=](const Operands& operands, void* scratch, Device& device) {
       RequireAligned(operands);
       KernelQueue& queue = dynamic_cast<KernelQueue&>(device);
       kernels::GemmArguments arguments = sizes;
-      arguments.image = static_cast<float*>(input ? operands.output : operands.input);
-      arguments.other = static_cast<float*>(
-          problem.kind == Kind::kBackwardFilter ? operands.output : operands.filter);
+      arguments.image = input ? operands.output : operands.input;
+      arguments.other = problem.kind == Kind::kBackwardFilter ? operands.output : operands.filter;
       arguments.result =
           parts > 1 ? ArgumentsOfParts(problem, scratch) : ArgumentsOfResult(problem, operands);
       queue.Launch({kernel, blocks, threads, shared_bytes, &arguments});
@@ -128,15 +135,15 @@ class ImplicitGemm : public Algorithm {
   }
 
  private:
-  int64_t SharedBytes(const Problem& problem) const {
-    return 4 * kernels::kStages *
-           kernels::StageFloats(KernelKind(problem), tile_.rows, tile_.columns);
+  kernels::GemmRoom Room(const Problem& problem) const {
+    return {KernelKind(problem), static_cast<int>(problem.type), tile_.rows, tile_.columns,
+            ReadLanes(problem, Products(problem).depth)};
   }
   int64_t Parts(const Problem& problem, const Products& products, int waves) const {
     const int64_t blocks = CeilDiv(products.rows, tile_.rows) *
                            CeilDiv(products.columns, tile_.columns) * problem.groups *
                            products.phases;
-    const int64_t slices = CeilDiv(products.terms, kernels::kSliceDepth);
+    const int64_t slices = CeilDiv(products.terms, Room(problem).depth());
     const int64_t most = std::min(slices / 2, waves * device_.multiprocessors / blocks);
     return most > 1 ? CeilDiv(slices, CeilDiv(slices, most)) : 1;
   }

@@ -155,9 +155,10 @@ std::unique_ptr<Device> MakeDevice(void* stream, Allocator allocator) {
   return std::make_unique<CudaDevice>(static_cast<CUstream>(stream), std::move(allocator));
 }
 
-bool IsUsable() {
-  static const bool usable = Guarded(FirstGpu, [](auto, auto) {});
-  return usable;
+std::string Refusal() {
+  std::string refusal;
+  Guarded(RequireLibraries, [&](ErrorCode, const char* message) { refusal = message; });
+  return refusal;
 }
 
 std::string Survey() {

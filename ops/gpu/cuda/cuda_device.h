@@ -13,7 +13,8 @@ namespace convxla::cuda {
 // Throws, saying what to install, if a library is missing or too old.
 std::unique_ptr<Device> MakeDevice(void* stream, Allocator allocator);
 
-bool IsUsable();
+// Why the libraries cannot be used, or "". It does not start the driver.
+std::string Refusal();
 
 // JSON: for the driver and each library, its version or why it can't be used.
 std::string Survey();

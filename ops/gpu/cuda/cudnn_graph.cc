@@ -175,7 +175,7 @@ std::string GraphRefusal(const Problem& problem, const Resources& resources) {
                     epilogue.activation == Activation::kNone;
   if (problem.kind != Kind::kFused) return "";
   // A plan is reused between calls, so it can't hold numbers that may differ between them.
-  if (resources.scaled) return "cuDNN's fused graph takes no scalar scales";
+  if (resources.scaled) return "cuDNN's fused graph takes no scalar scales and no offset";
   if (epilogue.activation != Activation::kNone && epilogue.activation != Activation::kRelu)
     return "cuDNN's fused graph takes only relu";
   if (IsInteger(epilogue.out_type) && !(bare && epilogue.out_type == DType::kI32))

@@ -75,7 +75,7 @@ CUfunction Gpu::Kernel(const KernelCall& call) {
   // Other launches go on meanwhile. If two threads compile one kernel, the first to finish counts.
   lock.unlock();
   const std::string image =
-      CompileKernel(call.kernel, call.threads, description_.compute_capability);
+      CompileKernel(GetNvrtc(), call.kernel, call.threads, description_.compute_capability);
   lock.lock();
   if (const auto found = kernels_.find(call.kernel); found != kernels_.end()) return found->second;
   const Driver& driver = GetDriver();

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "ops/core/error.h"
-#include "ops/gpu/cuda/libraries.h"
 
 namespace convxla::cuda {
 namespace {
@@ -14,18 +13,17 @@ constexpr char kSource[] =
 #include "ops/gpu/kernels/source.inc"
     ;
 
-int NewestArchitectureUpTo(int compute_capability) {
+int NewestArchitectureUpTo(const Nvrtc& nvrtc, int compute_capability) {
   int count = 0, newest = 0;
-  Check(GetNvrtc().nvrtcGetNumSupportedArchs(&count), "nvrtcGetNumSupportedArchs");
+  Check(nvrtc.nvrtcGetNumSupportedArchs(&count), "nvrtcGetNumSupportedArchs");
   std::vector<int> supported(count);
-  Check(GetNvrtc().nvrtcGetSupportedArchs(supported.data()), "nvrtcGetSupportedArchs");
+  Check(nvrtc.nvrtcGetSupportedArchs(supported.data()), "nvrtcGetSupportedArchs");
   for (int architecture : supported) {
     if (architecture <= compute_capability) newest = std::max(newest, architecture);
   }
   if (newest) return newest;
   Fail(ErrorCode::kFailedPrecondition, "NVRTC ", NvrtcVersion(), " no longer compiles for sm_",
-       compute_capability,
-       ". Install the CUDA 12 libraries: pip install 'tensorflow[and-cuda]==2.22.*'");
+       compute_capability, ". Install the CUDA 12 libraries: pip install 'tensorflow[and-cuda]'");
 }
 
 }  // namespace
@@ -38,9 +36,9 @@ std::string EntryName(const std::string& kernel) {
   return name;
 }
 
-std::string CompileKernel(const std::string& kernel, int threads, int compute_capability) {
-  const Nvrtc& nvrtc = GetNvrtc();
-  const int architecture = NewestArchitectureUpTo(compute_capability);
+std::string CompileKernel(const Nvrtc& nvrtc, const std::string& kernel, int threads,
+                          int compute_capability) {
+  const int architecture = NewestArchitectureUpTo(nvrtc, compute_capability);
   const bool exact = architecture == compute_capability;
   const std::string source =
       Concat(kSource, "using namespace convxla::cuda::kernels;\nusing Kernel = ", kernel,

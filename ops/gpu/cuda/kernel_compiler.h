@@ -3,11 +3,14 @@
 
 #include <string>
 
+#include "ops/gpu/cuda/libraries.h"
+
 namespace convxla::cuda {
 
 // A module with one kernel, as KernelCall names it: machine code, or PTX if the GPU is newer than
 // NVRTC.
-std::string CompileKernel(const std::string& kernel, int threads, int compute_capability);
+std::string CompileKernel(const Nvrtc& nvrtc, const std::string& kernel, int threads,
+                          int compute_capability);
 // The kernel's name in that module, which profilers show.
 std::string EntryName(const std::string& kernel);
 

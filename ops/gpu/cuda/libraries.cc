@@ -11,7 +11,7 @@
 namespace convxla::cuda {
 namespace {
 
-constexpr char kInstallAll[] = "Install it with: pip install 'tensorflow[and-cuda]==2.22.*'";
+constexpr char kInstallAll[] = "Install it with: pip install 'tensorflow[and-cuda]'";
 
 std::mutex folders_mutex;
 std::vector<std::string>& Folders() {
@@ -35,12 +35,15 @@ const Cudnn& BareCudnn() {
   return *cudnn;
 }
 
+Driver OpenDriver() { return {"libcuda.so.1", "Install NVIDIA's driver, for CUDA 12 or later"}; }
+
 // The other libraries must be of the CUDA release that cuDNN was built for.
+int CudaOfCudnn() { return BareCudnn().cudnnGetCudartVersion() / 1000; }
+
 template <class Type>
-const Type* OpenForCudnn(const char* stem, const char* package) {
-  const size_t major = BareCudnn().cudnnGetCudartVersion() / 1000;
-  return new Type(Concat(stem, ".so.", major),
-                  Concat("Install it with: pip install ", package, major == 12 ? "-cu12" : ""));
+const Type* OpenFor(int cuda_major, const char* stem, const char* package) {
+  return new Type(Concat(stem, ".so.", cuda_major), Concat("Install it with: pip install ", package,
+                                                           cuda_major == 12 ? "-cu12" : ""));
 }
 
 [[noreturn]] void FailCall(bool out_of_memory, const char* what, const std::string& message) {
@@ -69,8 +72,7 @@ void* Library::Symbol(const char* name) const {
 
 const Driver& GetDriver() {
   static const Driver* const driver = [] {
-    auto opened =
-        std::make_unique<Driver>("libcuda.so.1", "Install NVIDIA's driver, for CUDA 12 or later");
+    auto opened = std::make_unique<Driver>(OpenDriver());
     if (const CUresult status = opened->cuInit(0)) {
       Fail(ErrorCode::kFailedPrecondition, "NVIDIA's driver finds no usable GPU: cuInit gave ",
            static_cast<int>(status));
@@ -82,27 +84,34 @@ const Driver& GetDriver() {
 
 const Cudnn& GetCudnn() {
   [[maybe_unused]] static const Library* const light =
-      OpenForCudnn<Library>("libcublasLt", "nvidia-cublas");
+      OpenFor<Library>(CudaOfCudnn(), "libcublasLt", "nvidia-cublas");
   GetNvrtc();  // cuDNN compiles some engines with it, and looks for it by name.
   return BareCudnn();
 }
 
 const Cublas& GetCublas() {
   GetCudnn();
-  static const Cublas* const cublas = OpenForCudnn<Cublas>("libcublas", "nvidia-cublas");
+  static const Cublas* const cublas = OpenFor<Cublas>(CudaOfCudnn(), "libcublas", "nvidia-cublas");
   return *cublas;
 }
 
+const Nvrtc& OpenNvrtc(int cuda_major) {
+  const Nvrtc* opened = OpenFor<Nvrtc>(cuda_major, "libnvrtc", "nvidia-cuda-nvrtc");
+  // NVRTC opens this by name, which fails outside the loader's path unless it is open already.
+  int major = 0, minor = 0;
+  opened->nvrtcVersion(&major, &minor);
+  Open(Concat("libnvrtc-builtins.so.", major, ".", minor));
+  return *opened;
+}
+
 const Nvrtc& GetNvrtc() {
-  static const Nvrtc* const nvrtc = [] {
-    const Nvrtc* opened = OpenForCudnn<Nvrtc>("libnvrtc", "nvidia-cuda-nvrtc");
-    // NVRTC opens this by name, which fails outside the loader's path unless it is open already.
-    int major = 0, minor = 0;
-    opened->nvrtcVersion(&major, &minor);
-    Open(Concat("libnvrtc-builtins.so.", major, ".", minor));
-    return opened;
-  }();
-  return *nvrtc;
+  static const Nvrtc& nvrtc = OpenNvrtc(CudaOfCudnn());
+  return nvrtc;
+}
+
+void RequireLibraries() {
+  OpenDriver();
+  GetCublas();
 }
 
 std::string CudnnVersion() {

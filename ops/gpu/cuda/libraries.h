@@ -114,6 +114,10 @@ const Driver& GetDriver();
 const Cudnn& GetCudnn();
 const Cublas& GetCublas();
 const Nvrtc& GetNvrtc();
+// For a release of CUDA other than cuDNN's too. It stays open.
+const Nvrtc& OpenNvrtc(int cuda_major);
+// Opens them all, but does not start the driver.
+void RequireLibraries();
 
 std::string CudnnVersion();
 std::string CublasVersion();

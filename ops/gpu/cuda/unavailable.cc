@@ -12,7 +12,7 @@ constexpr char kReason[] =
 std::unique_ptr<Device> MakeDevice(void*, Allocator) {
   Fail(ErrorCode::kFailedPrecondition, kReason);
 }
-bool IsUsable() { return false; }
+std::string Refusal() { return kReason; }
 std::string Survey() { return json::Object({{"GPU", json::String(kReason)}}); }
 std::vector<std::string> AlgorithmNames() { return {}; }
 void AddLibraryFolder(const std::string&) {}

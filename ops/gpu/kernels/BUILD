@@ -7,7 +7,9 @@ HEADERS = [
     "vectors.h",
     "passes.h",
     "depthwise.h",
+    "warp_tiles.h",
     "implicit_gemm.h",
+    "pointwise.h",
 ]
 
 cc_library(

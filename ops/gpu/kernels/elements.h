@@ -29,7 +29,7 @@ struct CopyArguments {
 
 struct EpilogueArguments {
   Index count;
-  const void *sums, *channel_scale, *bias, *side_input;  // Each may be null.
+  const void *sums, *offset, *channel_scale, *bias, *side_input;  // Each may be null.
   void* output;
   Index channel_stride, channels;
   double scale, side_scale, slope;
@@ -46,16 +46,16 @@ struct ConvolutionArguments {
 
 #ifdef __CUDACC_RTC__
 CONVXLA_DEVICE float LoadNarrow(const void* data, int type, Index i) {
-  const unsigned short bits = static_cast<const unsigned short*>(data)[i];
+  const Half bits = static_cast<const Half*>(data)[i];
   float value = __uint_as_float(static_cast<unsigned>(bits) << 16);
   if (type == kF16) asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
   return value;
 }
 CONVXLA_DEVICE void StoreNarrow(void* data, int type, Index i, float value) {
   const unsigned wide = __float_as_uint(value);
-  unsigned short bits = value != value ? 0x7fc0 : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
+  Half bits = value != value ? 0x7fc0 : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
   if (type == kF16) asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-  static_cast<unsigned short*>(data)[i] = bits;
+  static_cast<Half*>(data)[i] = bits;
 }
 #else
 inline float LoadNarrow(const void* data, int type, Index i) {
@@ -152,6 +152,7 @@ CONVXLA_DEVICE void Finish(const EpilogueArguments& a, Index i, T x) {
                             ? i / a.channel_stride % a.channels
                             : static_cast<unsigned>(i) / static_cast<unsigned>(a.channel_stride) %
                                   static_cast<unsigned>(a.channels);
+  if (a.offset) x += Load<T>(a.offset, a.vector_type, channel);
   x *= static_cast<T>(a.scale) *
        (a.channel_scale ? Load<T>(a.channel_scale, a.vector_type, channel) : 1);
   if (a.side_input) x += static_cast<T>(a.side_scale) * Load<T>(a.side_input, a.side_type, i);

@@ -1,4 +1,4 @@
-// Convolution as a matrix product on TF32 tensor cores, straight from channels-last images and HWIO
+// Convolution as a matrix product on tensor cores, straight from channels-last images and HWIO
 // filters. The matrices are gathered into shared memory, a slice of the sum at a time:
 //
 //                    rows            columns          sum over
@@ -12,12 +12,12 @@
 #ifndef OPS_GPU_KERNELS_IMPLICIT_GEMM_H_
 #define OPS_GPU_KERNELS_IMPLICIT_GEMM_H_
 
-#include "ops/gpu/kernels/vectors.h"
+#include "ops/gpu/kernels/warp_tiles.h"
 
 namespace convxla::cuda::kernels {
 
 constexpr int kMostPhases = 4;
-constexpr int kSliceDepth = 32, kStages = 3;
+constexpr int kStages = 3;
 
 // With pixel p and tap t of a phase, the image is read at p * step + origin + t * tap_step, and
 // the filter at first_tap + t * tap_stride. The result is at p * phases + phase.
@@ -31,8 +31,8 @@ struct GemmAxis {
 };
 
 struct GemmArguments {
-  const float* image;        // What the rows are gathered from.
-  const float* other;        // The filter, or for its gradient the output.
+  const void* image;         // What the rows are gathered from.
+  const void* other;         // The filter, or for its gradient the output.
   EpilogueArguments result;  // With several parts, its output is room for them.
   GemmAxis y, x;
   Divisor depth;  // The image's channels in a group.
@@ -40,20 +40,36 @@ struct GemmArguments {
   int batch, columns, groups;
 };
 
-// A slice of a matrix in shared memory has the sum along its rows or down its columns, as the
-// tensor has in memory. The padding keeps a warp's reads on different banks.
-constexpr int kAlongPitch = kSliceDepth + 4, kDownPadding = 8;
-constexpr int SliceFloats(int size, bool along) {
-  return along ? size * kAlongPitch : kSliceDepth * (size + kDownPadding);
-}
-constexpr int StageFloats(int kind, int rows, int columns) {
-  return SliceFloats(rows, kind != kBackwardFilter) + SliceFloats(columns, kind == kBackwardInput);
-}
+// What a block has in shared memory, in elements. The paddings keep a warp's accesses on different
+// banks.
+struct GemmRoom {
+  int kind, type, rows, columns, image_lanes;
+
+  constexpr int element_bytes() const { return type == kF32 ? 4 : 2; }
+  // A slice has 128 bytes of the sum; or half that where each half is copied alone, as a thread
+  // would then have too many places to keep in registers.
+  constexpr int depth() const { return type != kF32 && image_lanes > 1 ? 64 : 32; }
+  constexpr bool left_along() const { return kind != kBackwardFilter; }
+  constexpr bool right_along() const { return kind == kBackwardInput; }
+  constexpr int Pitch(int size, bool along) const {
+    return along ? depth() + 16 / element_bytes() : size + 8;
+  }
+  constexpr int Slice(int size, bool along) const {
+    return (along ? size : depth()) * Pitch(size, along);
+  }
+  constexpr int stage() const { return Slice(rows, left_along()) + Slice(columns, right_along()); }
+  // The sums take the stages' place in the end.
+  constexpr int sums_pitch() const { return columns + (type == kF32 ? 4 : 8); }
+  constexpr int bytes() const {
+    const int stages = kStages * stage() * element_bytes(), sums = 4 * rows * sums_pitch();
+    return stages > sums ? stages : sums;
+  }
+};
 
 // A block computes kRows by kColumns, and each warp kWarpRows by 32 of that. kImageLanes and
-// kOtherLanes floats are read at a time, and kResultLanes written.
-template <int kKind, int kRows, int kColumns, int kWarpRows, int kImageLanes, int kOtherLanes,
-          int kResultLanes>
+// kOtherLanes elements are read at a time, and kResultLanes written.
+template <int kKind, int kType, int kRows, int kColumns, int kWarpRows, int kImageLanes,
+          int kOtherLanes, int kResultLanes>
 class ImplicitGemm {
  public:
   using Arguments = GemmArguments;
@@ -62,19 +78,23 @@ class ImplicitGemm {
     int group = Block(1), phase = Block(2);
     const int column = a.column_tiles.Split(group) * kColumns, part = a.parts.Split(phase);
     const int phase_x = a.x.phases.Split(phase);
-    ImplicitGemm tile(a, group, column, phase, phase_x);
-    if (tile.row_ >= tile.rows_) return;
-    tile.Multiply(part);
-    tile.Write(part);
+    ImplicitGemm block(a, group, column, phase, phase_x);
+    if (block.row_ >= block.rows_) return;
+    block.Multiply(part);
+    block.Write(part);
   }
 
  private:
   static constexpr bool kIsFilter = kKind == kBackwardFilter, kIsInput = kKind == kBackwardInput;
-  static constexpr int kThreads = kRows / kWarpRows * kColumns, kRowTiles = kWarpRows / 16;
-  static constexpr int kLeftPitch = kIsFilter ? kRows + kDownPadding : kAlongPitch;
-  static constexpr int kRightPitch = kIsInput ? kAlongPitch : kColumns + kDownPadding;
-  static constexpr int kLeftFloats = SliceFloats(kRows, !kIsFilter);
-  static constexpr int kStageFloats = StageFloats(kKind, kRows, kColumns);
+  static constexpr int kThreads = kRows / kWarpRows * kColumns;
+  static constexpr GemmRoom kRoom{kKind, kType, kRows, kColumns, kImageLanes};
+  static constexpr int kSliceDepth = kRoom.depth(), kStageElements = kRoom.stage();
+  static constexpr int kLeftElements = kRoom.Slice(kRows, !kIsFilter);
+  static constexpr int kSumsPitch = kRoom.sums_pitch();
+  using LeftForm = SliceForm<!kIsFilter, kRoom.Pitch(kRows, !kIsFilter)>;
+  using RightForm = SliceForm<kIsInput, kRoom.Pitch(kColumns, kIsInput)>;
+  using Tile = WarpTile<kType, kWarpRows, LeftForm, RightForm>;
+  using Element = typename Tile::Element;
   // Far enough out that no tap brings it back in.
   static constexpr int kOutside = -(1 << 30);
 
@@ -135,89 +155,48 @@ class ImplicitGemm {
     return {y, term < terms_ ? x : kOutside, ImageOffset(y, x) + channel};
   }
 
-  static CONVXLA_DEVICE void Copy(float* to, const float* tensor, unsigned offset, int lanes,
+  static CONVXLA_DEVICE void Copy(Element* to, const void* tensor, unsigned offset, int lanes,
                                   bool valid) {
-    CopyAsync(to, tensor + (valid ? offset : 0), lanes, valid);
+    const Element* const from = static_cast<const Element*>(tensor) + (valid ? offset : 0);
+    if (lanes * sizeof(Element) >= 4) return CopyAsync(to, from, lanes * sizeof(Element), valid);
+    *to = valid ? *from : 0;
   }
 
   // Starts the copies of the slice whose first term is `first`.
-  CONVXLA_DEVICE void Fetch(int first, float* stage) const {
+  CONVXLA_DEVICE void Fetch(int first, Element* stage) const {
     unsigned in_filter = 0;
     const Place term = kIsFilter ? places_[0] : TermPlace(first + Left::Offset(), in_filter);
     CONVXLA_UNROLL
     for (int i = 0; i < Left::kCount; ++i) {
       const Place pixel =
           kIsFilter ? PixelPlace(first + Left::Line(i)) : places_[kIsFilter ? 0 : i];
-      Copy(stage + Left::Line(i) * kLeftPitch + Left::Offset(), a_.image,
+      Copy(stage + Left::Line(i) * LeftForm::kPitch + Left::Offset(), a_.image,
            pixel.offset + term.offset, kImageLanes,
            Within(pixel.y + term.y, a_.y.image_size) & Within(pixel.x + term.x, a_.x.image_size));
     }
-    float* const right = stage + kLeftFloats + Right::Offset();
+    Element* const right = stage + kLeftElements + Right::Offset();
     CONVXLA_UNROLL
     for (int i = 0; i < Right::kCount; ++i) {
       const int line = Right::Line(i);
       if constexpr (kIsInput) {
         static_assert(kImageLanes == kOtherLanes);
-        // In the order that Multiply() takes a warp's columns.
-        const int slot = (line & ~31) + (line & 3) * 8 + (line >> 2 & 7);
-        Copy(right + slot * kRightPitch, a_.other,
+        Copy(right + Tile::Slot(line) * RightForm::kPitch, a_.other,
              in_filter + 1u * (column_ + line) * a_.depth.value * a_.groups, kOtherLanes,
              (term.x != kOutside) & (column_ + line < a_.columns));
       } else {
         const int column = column_ + Right::Offset();
-        Copy(right + line * kRightPitch, a_.other,
+        Copy(right + line * RightForm::kPitch, a_.other,
              (1u * (first + line) * a_.groups + group_) * a_.columns + column, kOtherLanes,
              (first + line < (kIsFilter ? pixels_ : terms_)) & (column < a_.columns));
       }
     }
   }
 
-  // Tensor cores drop the low 13 bits. Growing a number first, by less than its last bit that is
-  // kept, takes the bias out of that, and leaves alone those that TF32 holds exactly.
-  static CONVXLA_DEVICE float Round(float x) { return x * (1 + 0x1.7p-12f); }
-
-  static CONVXLA_DEVICE int Lane() { return Thread() & 31; }
+  static CONVXLA_DEVICE Element* Stage(int number) {
+    return reinterpret_cast<Element*>(Shared()) + number * kStageElements;
+  }
   static CONVXLA_DEVICE int WarpRow() { return (Thread() >> 5) / (kColumns / 32) * kWarpRows; }
   static CONVXLA_DEVICE int WarpColumn() { return (Thread() >> 5) % (kColumns / 32) * 32; }
-
-  // Eight terms of the sum, from term k of the stage. Column c of tile j is the warp's column
-  // 4 * c + j, so that a thread reads four tiles' worth at once and ends with 8 adjacent columns.
-  CONVXLA_DEVICE void Step(const float* stage, int k) {
-    const int lane = Lane(), down = k + (lane & 3), across = (lane >> 2) * 4;
-    float left[kRowTiles][4], right[4][2];
-    CONVXLA_UNROLL
-    for (int i = 0; i < kRowTiles; ++i) {
-      if constexpr (kIsFilter) {
-        // Of 32 rows, a thread has 4 adjacent ones.
-        const auto four = LoadVector<kF32, 4>(
-            stage, (down + i % 2 * 4) * kLeftPitch + WarpRow() + i / 2 * 32 + across);
-        CONVXLA_UNROLL
-        for (int l = 0; l < 4; ++l) left[i / 2 * 2 + l / 2][i % 2 * 2 + l % 2] = four.lanes[l];
-      } else {
-        LoadMatrices(stage + (WarpRow() + i * 16 + (lane & 15)) * kLeftPitch + k + (lane >> 4) * 4,
-                     left[i]);
-      }
-    }
-    CONVXLA_UNROLL
-    for (int half = 0; half < 2; ++half) {
-      const float* const slice = stage + kLeftFloats;
-      Vector<4> four;
-      if constexpr (kIsInput) {
-        LoadMatrices(slice + (WarpColumn() + lane) * kRightPitch + k + half * 4, four.lanes);
-      } else {
-        four = LoadVector<kF32, 4>(slice, (down + half * 4) * kRightPitch + WarpColumn() + across);
-      }
-      CONVXLA_UNROLL
-      for (int j = 0; j < 4; ++j) right[j][half] = Round(four.lanes[j]);
-    }
-    CONVXLA_UNROLL
-    for (int i = 0; i < kRowTiles; ++i) {
-      CONVXLA_UNROLL
-      for (float& x : left[i]) x = Round(x);
-      CONVXLA_UNROLL
-      for (int j = 0; j < 4; ++j) MultiplyAdd(left[i], right[j], sums_[i][j]);
-    }
-  }
 
   CONVXLA_DEVICE void Multiply(int part) {
     if constexpr (kIsFilter) {
@@ -240,12 +219,14 @@ class ImplicitGemm {
         AwaitCopies<kStages - 2>();
         Barrier();
       }
-      if (i + kStages - 1 < count)
-        Fetch((begin + i + kStages - 1) * kSliceDepth, Shared() + free * kStageFloats);
+      if (i + kStages - 1 < count) Fetch((begin + i + kStages - 1) * kSliceDepth, Stage(free));
       CommitCopies();
       if (i >= 0) {
         CONVXLA_UNROLL
-        for (int k = 0; k < kSliceDepth; k += 8) Step(Shared() + next * kStageFloats, k);
+        for (int k = 0; k < kSliceDepth; k += Tile::kTermsAtOnce) {
+          tile_.Step(Stage(next) + LeftForm::Offset(WarpRow(), k),
+                     Stage(next) + kLeftElements + RightForm::Offset(WarpColumn(), k));
+        }
       }
       free = next;
     }
@@ -260,20 +241,8 @@ class ImplicitGemm {
 
   // The tile goes through shared memory, so that a warp writes whole lines.
   CONVXLA_DEVICE void Write(int part) const {
-    constexpr int kPitch = kColumns + 4;
-    static_assert(kRows * kPitch <= kStages * kStageFloats);
     Barrier();
-    CONVXLA_UNROLL
-    for (int i = 0; i < kRowTiles; ++i) {
-      CONVXLA_UNROLL
-      for (int e = 0; e < 4; ++e) {
-        const int row = kIsFilter ? i / 2 * 32 + (Lane() >> 2) * 4 + i % 2 * 2 + e / 2
-                                  : i * 16 + e / 2 * 8 + (Lane() >> 2);
-        StoreVector<kF32>(
-            Shared(), (WarpRow() + row) * kPitch + WarpColumn() + (Lane() & 3) * 8 + e % 2 * 4,
-            Vector<4>{{sums_[i][0][e], sums_[i][1][e], sums_[i][2][e], sums_[i][3][e]}});
-      }
-    }
+    tile_.Store(Shared() + WarpRow() * kSumsPitch + WarpColumn(), kSumsPitch);
     Barrier();
 
     using Out = Share<kRows, kColumns, kResultLanes>;
@@ -282,7 +251,7 @@ class ImplicitGemm {
     if (column_ + Out::Offset() >= a_.columns) return;
     const int channel = group_ * a_.columns + column_ + Out::Offset();
     const int start = part * static_cast<int>(a_.result.count) + channel;
-    const VectorEpilogue<kF32, kResultLanes> epilogue(a_.result, channel);
+    const VectorEpilogue<kType, kResultLanes> epilogue(a_.result, channel);
     for (int first = 0; first < Out::kCount; first += kAtOnce) {
       int at[kAtOnce];
       Vector<kResultLanes> sides[kAtOnce];
@@ -295,12 +264,14 @@ class ImplicitGemm {
       CONVXLA_UNROLL
       for (int i = 0; i < kAtOnce; ++i) {
         if (at[i] < 0) continue;
-        const auto sums =
-            LoadVector<kF32, kResultLanes>(Shared(), Out::Line(first + i) * kPitch + Out::Offset());
-        if constexpr (kKind == kForward) {
+        const auto sums = LoadVector<kF32, kResultLanes>(
+            Shared(), Out::Line(first + i) * kSumsPitch + Out::Offset());
+        if (kType != kF32 && a_.parts.value > 1) {
+          StoreVector<kF32>(a_.result.output, at[i], sums);
+        } else if constexpr (kKind == kForward) {
           epilogue.Finish(at[i], sums, sides[i]);
         } else {
-          StoreVector<kF32>(a_.result.output, at[i], sums);
+          StoreVector<kType>(a_.result.output, at[i], sums);
         }
       }
     }
@@ -310,7 +281,7 @@ class ImplicitGemm {
   const GemmAxis::Phase y_, x_;
   const int phase_y_, phase_x_, group_, row_, column_, pixels_, terms_, rows_;
   Place places_[kIsFilter ? 1 : Left::kCount];
-  float sums_[kRowTiles][4][4] = {};
+  Tile tile_;
 };
 
 }  // namespace convxla::cuda::kernels

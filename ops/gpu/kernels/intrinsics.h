@@ -21,6 +21,8 @@
 
 namespace convxla::cuda::kernels {
 
+using Half = unsigned short;  // The bits of a float16 or a bfloat16.
+
 #ifndef __CUDACC_RTC__
 
 int Thread();
@@ -31,8 +33,8 @@ void Barrier();
 void AtomicAdd(unsigned long long* total, unsigned long long term);
 long long Cycles();
 
-// Starts copying to shared memory, or zeroing it if the source is not valid.
-void CopyAsync(float* to, const float* from, int count, bool valid);
+// Starts copying 4, 8 or 16 bytes to shared memory, or zeroing them if the source is not valid.
+void CopyAsync(void* to, const void* from, int bytes, bool valid);
 // Closes a group of copies.
 void CommitCopies();
 // Waits until no more than kPending of the thread's latest groups are under way.
@@ -45,6 +47,9 @@ void AwaitCopies() {
 // A whole warp calls these two together; they are PTX's ldmatrix.x4 and mma.m16n8k8 for TF32.
 void LoadMatrices(const float* row, float (&fragments)[4]);
 void MultiplyAdd(const float (&a)[4], const float (&b)[2], float (&sums)[4]);
+// The same with a pair of halves in each word: ldmatrix.x4, which may transpose, and mma.m16n8k16.
+void LoadMatrices(const Half* row, bool transpose, unsigned (&fragments)[4]);
+void MultiplyAdd(bool bfloat, const unsigned (&a)[4], const unsigned (&b)[2], float (&sums)[4]);
 
 #else
 
@@ -66,15 +71,14 @@ CONVXLA_DEVICE void AtomicAdd(unsigned long long* total, unsigned long long term
 CONVXLA_DEVICE long long Cycles() { return clock64(); }
 
 // clang-format off
-CONVXLA_DEVICE void CopyAsync(float* to, const float* from, int count, bool valid) {
-  const unsigned address = __cvta_generic_to_shared(to), bytes = valid ? 4 * count : 0;
-  if (count == 4) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-                 : : "r"(address), "l"(from), "r"(bytes) : "memory");
-  } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;"
-                 : : "r"(address), "l"(from), "r"(bytes) : "memory");
-  }
+CONVXLA_DEVICE void CopyAsync(void* to, const void* from, int bytes, bool valid) {
+  const unsigned address = __cvta_generic_to_shared(to), read = valid ? bytes : 0;
+#define CONVXLA_COPY(cache, size)                                         \
+  asm volatile("cp.async." #cache ".shared.global [%0], [%1], " #size ", %2;" \
+               : : "r"(address), "l"(from), "r"(read) : "memory")
+  if (bytes == 16) CONVXLA_COPY(cg, 16);
+  if (bytes == 8) CONVXLA_COPY(ca, 8);
+  if (bytes == 4) CONVXLA_COPY(ca, 4);
 }
 CONVXLA_DEVICE void CommitCopies() { asm volatile("cp.async.commit_group;" : : : "memory"); }
 template <int kPending>
@@ -82,19 +86,31 @@ CONVXLA_DEVICE void AwaitCopies() {
   asm volatile("cp.async.wait_group %0;" : : "n"(kPending) : "memory");
 }
 
+CONVXLA_DEVICE void LoadMatrices(const Half* row, bool transpose, unsigned (&bits)[4]) {
+#define CONVXLA_LOAD(how)                                                                \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(bits[0]), "=r"(bits[1]), "=r"(bits[2]), "=r"(bits[3])              \
+               : "r"(static_cast<unsigned>(__cvta_generic_to_shared(row))) : "memory")
+  if (transpose) CONVXLA_LOAD(".trans"); else CONVXLA_LOAD("");
+}
 CONVXLA_DEVICE void LoadMatrices(const float* row, float (&fragments)[4]) {
   unsigned bits[4];
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(bits[0]), "=r"(bits[1]), "=r"(bits[2]), "=r"(bits[3])
-               : "r"(static_cast<unsigned>(__cvta_generic_to_shared(row))) : "memory");
+  LoadMatrices(reinterpret_cast<const Half*>(row), false, bits);
   for (int i = 0; i < 4; ++i) fragments[i] = __uint_as_float(bits[i]);
 }
+
+#define CONVXLA_MULTIPLY(shape, type, word)                                           \
+  asm("mma.sync.aligned." #shape ".row.col.f32." #type "." #type ".f32"               \
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"              \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                    \
+      : "r"(word(a[0])), "r"(word(a[1])), "r"(word(a[2])), "r"(word(a[3])),           \
+        "r"(word(b[0])), "r"(word(b[1])))
 CONVXLA_DEVICE void MultiplyAdd(const float (&a)[4], const float (&b)[2], float (&sums)[4]) {
-  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
-      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-      : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])), "r"(__float_as_uint(a[2])),
-        "r"(__float_as_uint(a[3])), "r"(__float_as_uint(b[0])), "r"(__float_as_uint(b[1])));
+  CONVXLA_MULTIPLY(m16n8k8, tf32, __float_as_uint);
+}
+CONVXLA_DEVICE void MultiplyAdd(bool bfloat, const unsigned (&a)[4], const unsigned (&b)[2],
+                                float (&sums)[4]) {
+  if (bfloat) CONVXLA_MULTIPLY(m16n8k16, bf16, ); else CONVXLA_MULTIPLY(m16n8k16, f16, );
 }
 // clang-format on
 

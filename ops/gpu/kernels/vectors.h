@@ -29,16 +29,15 @@ struct alignas(kLanes * sizeof(T)) Vector {
 };
 
 // Gives zeros, and reads nothing, if it is not valid.
-template <int kType, int kLanes>
-CONVXLA_DEVICE Vector<kLanes> LoadVector(const void* data, int i, bool valid = true) {
+template <int kType, int kLanes, class I>
+CONVXLA_DEVICE Vector<kLanes> LoadVector(const void* data, I i, bool valid = true) {
   if constexpr (kType == kF32) {
     Vector<kLanes> x{};
     if (valid) x = *reinterpret_cast<const Vector<kLanes>*>(static_cast<const float*>(data) + i);
     return x;
   } else {
-    Vector<kLanes, unsigned short> bits{};
-    if (valid)
-      bits = *reinterpret_cast<const decltype(bits)*>(static_cast<const unsigned short*>(data) + i);
+    Vector<kLanes, Half> bits{};
+    if (valid) bits = *reinterpret_cast<const decltype(bits)*>(static_cast<const Half*>(data) + i);
     Vector<kLanes> x;
     CONVXLA_UNROLL
     for (int l = 0; l < kLanes; ++l) x.lanes[l] = LoadNarrow(bits.lanes, kType, l);
@@ -46,15 +45,15 @@ CONVXLA_DEVICE Vector<kLanes> LoadVector(const void* data, int i, bool valid = t
   }
 }
 
-template <int kType, int kLanes>
-CONVXLA_DEVICE void StoreVector(void* data, int i, const Vector<kLanes>& x) {
+template <int kType, int kLanes, class I>
+CONVXLA_DEVICE void StoreVector(void* data, I i, const Vector<kLanes>& x) {
   if constexpr (kType == kF32) {
     *reinterpret_cast<Vector<kLanes>*>(static_cast<float*>(data) + i) = x;
   } else {
-    Vector<kLanes, unsigned short> bits;
+    Vector<kLanes, Half> bits;
     CONVXLA_UNROLL
     for (int l = 0; l < kLanes; ++l) StoreNarrow(bits.lanes, kType, l, x.lanes[l]);
-    *reinterpret_cast<decltype(bits)*>(static_cast<unsigned short*>(data) + i) = bits;
+    *reinterpret_cast<decltype(bits)*>(static_cast<Half*>(data) + i) = bits;
   }
 }
 
@@ -64,6 +63,7 @@ template <int kType, int kLanes>
 class VectorEpilogue {
  public:
   CONVXLA_DEVICE VectorEpilogue(const EpilogueArguments& a, int channel) : a_(a) {
+    if (a.offset) offset_ = LoadVector<kF32, kLanes>(a.offset, channel);
     if (a.channel_scale) scale_ = LoadVector<kF32, kLanes>(a.channel_scale, channel);
     if (a.bias) bias_ = LoadVector<kF32, kLanes>(a.bias, channel);
     CONVXLA_UNROLL
@@ -78,8 +78,10 @@ class VectorEpilogue {
   CONVXLA_DEVICE void Finish(int i, Vector<kLanes> x, const Vector<kLanes>& side) const {
     const float side_scale = a_.side_input ? a_.side_scale : 0;
     CONVXLA_UNROLL
-    for (int l = 0; l < kLanes; ++l)
-      x.lanes[l] = x.lanes[l] * scale_.lanes[l] + side_scale * side.lanes[l] + bias_.lanes[l];
+    for (int l = 0; l < kLanes; ++l) {
+      x.lanes[l] = (x.lanes[l] + offset_.lanes[l]) * scale_.lanes[l] + side_scale * side.lanes[l] +
+                   bias_.lanes[l];
+    }
     if (a_.activation == kRelu) {
       CONVXLA_UNROLL
       for (float& lane : x.lanes) lane = lane < 0 ? 0 : lane;
@@ -98,7 +100,7 @@ class VectorEpilogue {
   }
 
   const EpilogueArguments& a_;
-  Vector<kLanes> scale_{}, bias_{};
+  Vector<kLanes> offset_{}, scale_{}, bias_{};
 };
 
 }  // namespace convxla::cuda::kernels

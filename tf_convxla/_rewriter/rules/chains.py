@@ -25,7 +25,8 @@ def _filter_of(regions: Regions, head: Node) -> tuple[int, ...] | None:
     if step is None or step.name not in ("convolution", "dense") or step.type != "f32":
         return None
     shape = head.inputs[1].shape
-    return shape if shape and min(shape) > 0 and not head.get("channels_first") else None
+    fits = head.device_type == "CPU" and not head.get("channels_first")
+    return shape if fits and shape and min(shape) > 0 else None
 
 
 def _is_light(head: Node, filter: tuple[int, ...]) -> bool:

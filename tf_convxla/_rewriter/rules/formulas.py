@@ -134,7 +134,7 @@ def elementwise(node: Node, type: str) -> Step | None:
 
 
 def _our_convolution(node: Node, type: str) -> Step | None:
-    if node.get("algorithm"):
+    if node.get("algorithm") or not node.get("tensor_cores", True):
         return None
     values = (node.get(name) for name in Geometry._fields)
     geometry = Geometry._make(tuple(v) if isinstance(v, list) else v for v in values)
@@ -287,22 +287,23 @@ def _view(node: Node, type: str) -> Step | None:
 
 
 def formula_of(node: Node, weights: Collection[Node], compiled: bool, trains: bool) -> Step | None:
-    """`weights` are computed apart. Under XLA, only convolutions and element-wise ops have one.
+    """`weights` are computed apart. In training, means are left to sweeps.
 
-    In training, means are left to sweeps.
+    Under XLA and on a GPU, only forward convolutions and element-wise ops have one.
     """
     if node.formula is not None:
         return node.formula
-    if node.device_type != "CPU" or "_kernel" in node.attr:
+    if "_kernel" in node.attr:
         return None
+    is_limited = compiled or node.device_type != "CPU"
     if node.op == "Cast":
         return conversion(node)
     op, type = node.op, TYPES.get(node.attr["T"].type if "T" in node.attr else 0, "")
-    if op in (FORWARD, "ConvxlaFusedConv") or (op == BACKPROP_INPUT and not compiled):
+    if op in (FORWARD, "ConvxlaFusedConv") or (op == BACKPROP_INPUT and not is_limited):
         return _our_convolution(node, type) if type in (*FLOATS, "f64") else None
     if type not in FLOATS:
         return None
-    if (formula := elementwise(node, type)) is not None or compiled:
+    if (formula := elementwise(node, type)) is not None or is_limited:
         return formula
     if op in ("MatMul", "_FusedMatMul", "BatchMatMulV2", "_MklFusedBatchMatMulV2"):
         return _dense(node, type, weights, trains)

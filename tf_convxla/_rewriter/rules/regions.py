@@ -15,6 +15,8 @@ from tf_convxla._rewriter.rules.formulas import MOST_PIECES, formula_of
 
 # It bounds a pass's buffers. A longer chain goes through memory once for so many nodes.
 MOST_NODES = 64
+# Of all the nodes of a region together. They go into the arguments of one kernel.
+MOST_GPU_INPUTS = 32
 
 
 class Formula:
@@ -48,9 +50,21 @@ def is_smaller(shape: Shape, other: Shape) -> bool:
     return any(size == 1 != wanted for size, wanted in zip(sizes[::-1], other[::-1], strict=False))
 
 
+def is_full(region: Region, node: Node) -> bool:
+    """Whether it has no room for the node."""
+    if node.device_type == "GPU":
+        return sum(len(other.inputs) for other in (node, *region.nodes)) > MOST_GPU_INPUTS
+    return len(region.nodes) >= MOST_NODES
+
+
 class Regions:
     def __init__(
-        self, graph: Graph, weights: Collection[Node], compiled: bool, trains: bool
+        self,
+        graph: Graph,
+        weights: Collection[Node],
+        compiled: bool,
+        trains: bool,
+        devices: Collection[str],
     ) -> None:
         """If the graph trains, what needs no convolution, matrix or pooling is left to sweeps."""
         self._graph, self._weights, self._compiled, self._trains = graph, weights, compiled, trains
@@ -58,7 +72,7 @@ class Regions:
         self._depths: dict[Node, tuple[int, int]] = {}  # The most heads up to it, and its position.
         self._per_row: set[Node] = set()  # Means of rows, and what is computed from those.
         for position, node in enumerate(graph.nodes):
-            self._survey(position, node)
+            self._survey(position, node, node.device_type in devices)
         self.of: dict[Node, Region] = {}
         self.written: dict[Region, Node] = {}
         self._passes_on: dict[Node, bool] = {}
@@ -67,12 +81,10 @@ class Regions:
             self._group(self._anchors())
         self._views = self._choose_views()
 
-    def _survey(self, position: int, node: Node) -> None:
-        step = (
-            node.formula
-            if node in self._weights
-            else formula_of(node, self._weights, self._compiled, self._trains)
-        )
+    def _survey(self, position: int, node: Node, may_fuse: bool) -> None:
+        step = node.formula
+        if may_fuse and node not in self._weights:
+            step = formula_of(node, self._weights, self._compiled, self._trains)
         depth = max((self._depths.get(value.node, (0,))[0] for value in node.inputs), default=0)
         if step is not None:
             formula = self.formulas[node] = Formula(step)
@@ -127,7 +139,7 @@ class Regions:
 
     def _joins(self, node: Node, region: Region, anchors: dict[Node, Node]) -> bool:
         root, formula = region.root, self.formulas[node]
-        if len(region.nodes) >= MOST_NODES or self._is_broadcast(node, root):
+        if is_full(region, node) or self._is_broadcast(node, root):
             return False
         if formula.has_row_mean and (node.inputs[0].shape or ())[-1:] != (root.shape or ())[-1:]:
             return False
@@ -186,11 +198,15 @@ class Regions:
         nodes = region.nodes
         if len(region.heads) > 1 or any(v.node in self._views for n in nodes for v in n.inputs):
             return True
+        count = sum(self.formulas[node].step.name != "operand" for node in nodes)
+        if region.root.device_type == "GPU" and not region.heads:
+            # Each different region is compiled, and a training step has dozens.
+            saves_launches = count >= 2 and not self._compiled and not self._trains
+            return saves_launches or any(node.formula for node in nodes)
         if self._trains and not region.heads and region.root not in self._weights:
             return any(self.formulas[n].is_view or self.formulas[n].has_row_mean for n in nodes)
         if any(node.formula for node in nodes):
             return True
-        count = sum(self.formulas[node].step.name != "operand" for node in nodes)
         if region.heads:
             return len(nodes) > 1 or not region.root.op.startswith("Convxla")
         return not self._compiled and count >= (1 if len(region.root.shape or ()) >= 3 else 2)

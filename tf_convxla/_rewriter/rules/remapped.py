@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from tf_convxla._rewriter.graph import Graph, Node, Value
 from tf_convxla._rewriter.program import TYPES, Step, apply, cast, operand, tensor
@@ -122,10 +122,21 @@ def add_fused_ops(
     return add_formula(graph, before, f"{node.name}/fused", inputs, x)
 
 
-def split_batch_norms(graph: Graph) -> None:
+def _follows_our_convolution(node: Node) -> bool:
+    before = node.inputs[0].node
+    while before.sole_user() and (before.formula or before.op == "BiasAdd"):
+        before = before.inputs[0].node
+    return before.op == "ConvxlaConv" and before.sole_user() is not None
+
+
+def split_batch_norms(graph: Graph, devices: Collection[str]) -> None:
     """In inference, what depends on the weights alone becomes nodes of its own."""
     for node in graph.nodes:
-        if node.op not in BATCH_NORMS or node.get("is_training", True) or node.device_type != "CPU":
+        if node.op not in BATCH_NORMS or node.get("is_training", True):
+            continue
+        # Alone on a GPU, it is better as the one kernel that it is.
+        is_alone = node.device_type == "GPU" and not _follows_our_convolution(node)
+        if node.device_type not in devices or is_alone:
             continue
         activation = UNARY.get(node.get("activation_mode", "Identity"))
         if node.used_outputs() != {0} or len(node.inputs) != 5 or activation is None:

@@ -78,7 +78,9 @@ def _combined(graph: Graph, before: Node, op: str, sizes: Node, other: Any) -> N
 def spare_unsqueezed_results(graph: Graph) -> None:
     """The gradient of tf.nn.conv1d's Squeeze wants a shape, which would keep it from folding."""
     for node in graph.nodes:
-        if node.op != "Conv2D" or sorted(user.op for user in node.users) != ["Shape", "Squeeze"]:
+        if node.op != "Conv2D" or node.device_type != "CPU":
+            continue
+        if sorted(user.op for user in node.users) != ["Shape", "Squeeze"]:
             continue
         strides, dilations = np.array(node.get("strides")), np.array(node.get("dilations", [1] * 4))
         if node.get("padding") != "VALID" or {len(strides), len(dilations)} != {4}:

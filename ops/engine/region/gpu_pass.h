@@ -1,0 +1,32 @@
+#ifndef OPS_ENGINE_REGION_GPU_PASS_H_
+#define OPS_ENGINE_REGION_GPU_PASS_H_
+
+#include <string>
+#include <vector>
+
+#include "ops/core/device.h"
+#include "ops/core/program.h"
+#include "ops/gpu/kernels/pointwise.h"
+
+namespace convxla {
+
+// A program's element-wise steps as one launch on a GPU.
+class GpuPass {
+ public:
+  // Computes the program's result, broadcast to `shape`, which has elements. The value of the step
+  // `given`, if that is not -1, comes from the caller.
+  GpuPass(const ShapedProgram& program, int given, Shape shape);
+
+  // `result` may be `given`, if they are alike in shape and type.
+  void Run(Device& device, const void* const* inputs, const void* given, void* result) const;
+
+ private:
+  std::string kernel_;
+  cuda::kernels::PointwiseArguments arguments_{};
+  std::vector<int> inputs_;  // Of each view, or -1 for the given value.
+  int lanes_;
+};
+
+}  // namespace convxla
+
+#endif  // OPS_ENGINE_REGION_GPU_PASS_H_
