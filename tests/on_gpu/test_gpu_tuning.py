@@ -65,7 +65,7 @@ def short_of_memory():
     """Leaves 1 MiB. Small pieces fill the gaps between earlier allocations."""
     limit, ballast = device_lib.list_local_devices()[1].memory_limit, []
     while (free := limit - used_bytes()) > 1 << 20:
-        size = free // 2 if free > 16 << 20 else 1 << 16
+        size = free // 4 if free > 16 << 20 else 1 << 16
         with tf.device("GPU:0"):
             ballast.append(tf.raw_ops.Empty(shape=[size // 4], dtype=tf.float32))
     yield
