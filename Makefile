@@ -63,6 +63,7 @@ bench: build $(VENV)/.peers
 	$(BIN)/python -m benchmarks.cores bazel-bin/benchmarks/balance
 	$(BIN)/python -m benchmarks.models --chart docs/models.png
 	$(BIN)/python -m benchmarks.models --training
+	$(BIN)/python -m benchmarks.precisions
 	$(BIN)/python -m benchmarks.serving
 	$(BIN)/python -m benchmarks.picker
 	$(BIN)/python -m benchmarks.features

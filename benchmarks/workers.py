@@ -19,6 +19,8 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.peers import PRECISION
+
 OURS = "tf_convxla"
 # The module in benchmarks.peers, and the environment.
 PEERS = {
@@ -31,6 +33,10 @@ PEERS = {
     "ONNX Runtime": ("onnx_runtime", {}),
     "OpenVINO": ("open_vino", {}),
     "LiteRT": ("lite_rt", {}),
+    "tf_convxla bfloat16": ("convxla", {PRECISION: "mixed_bfloat16"}),
+    "TensorFlow bfloat16": ("tensorflow_stock", {PRECISION: "mixed_bfloat16"}),
+    "tf_convxla int8": ("convxla", {PRECISION: "int8"}),
+    "LiteRT int8": ("lite_rt", {PRECISION: "int8"}),
 }
 
 
@@ -44,7 +50,7 @@ class _Server:
         start = time.perf_counter()
         result = self._call()
         self._first_call = time.perf_counter() - start
-        result = np.ravel(convert(result))
+        result = np.ravel(convert(result)).astype(np.float64)
         return result[np.random.default_rng(0).integers(result.size, size=2000)]
 
     def layer(self, case: Any) -> Any:

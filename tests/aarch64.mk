@@ -5,7 +5,7 @@ HIGHWAY := $(shell $(PYTHON) -c "import importlib.util as u; print(u.find_spec('
 COMPILE := aarch64-linux-gnu-g++ -std=c++17 -O2 -Wall -Wextra -Werror -Wno-missing-field-initializers -Wno-psabi -I. -MMD -c
 KERNEL := -isystem $(HIGHWAY) -DHWY_COMPILE_ONLY_STATIC -ffp-contract=off
 SOURCES := $(wildcard $(foreach folder,core plan autotune engine engine/region engine/sweeps cpu cpu/elementwise cpu/kernels cpu/direct cpu/depthwise cpu/winograd,ops/$(folder)/*.cc)) ops/cpu/onednn/absent.cc ops/gpu/cuda/unavailable.cc tests/native/engine_test.cc
-OBJECTS := $(SOURCES:%.cc=$(OUT)/%.o) $(OUT)/int8_dot.o
+OBJECTS := $(SOURCES:%.cc=$(OUT)/%.o) $(OUT)/int8_dot.o $(OUT)/bfloat16_dot.o
 
 run: $(OUT)/engine_test
 	qemu-aarch64 -cpu max $< 60
@@ -15,6 +15,9 @@ $(OUT)/engine_test: $(OBJECTS)
 
 $(OUT)/int8_dot.o: ops/cpu/kernels/int8.cc
 	$(COMPILE) $(KERNEL) -march=armv8.2-a+dotprod -DCONVXLA_ISA=neon_dot -o $@ $<
+
+$(OUT)/bfloat16_dot.o: ops/cpu/kernels/bfloat16.cc
+	$(COMPILE) $(KERNEL) -march=armv8.2-a+crypto+fp16+dotprod+bf16 -DCONVXLA_ISA=neon_bf16 -o $@ $<
 
 $(OUT)/%.o: %.cc
 	@mkdir -p $(@D)

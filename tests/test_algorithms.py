@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from calls import run_python
 from epilogues import random_fused
-from reference import KINDS, Case, activate, assert_close, random_case
+from reference import KINDS, Case, activate, assert_close, numpy_type, random_case
 
 from tf_convxla import _engine, autotune
 
@@ -32,7 +32,7 @@ def test_random_problems(instruction_set, kind):
         case = random_case(seed, (*FLOATS, "i32"))
         runs.update(check_all(case, kind, 1 + seed % 3, skip=["naive"] if seed % 8 else []))
     # These take few of the problems, or what depends on the processor, and have tests of their own.
-    particular = {"gemm_few_rows", "gemm_2", "direct_2", "onednn"}
+    particular = {"gemm_few_rows", "gemm_2", "direct_2", "onednn", "gemm_bf16", "direct_bf16"}
     assert all(runs[name] >= 8 for name in set(engine.ALGORITHMS) - particular), runs
 
 
@@ -55,10 +55,12 @@ def test_random_fused_problems(instruction_set):
 def check_exactly(case, threads=1):
     """Sums of small integers are exact, so a single misplaced term shows. Gives the names run."""
     random = np.random.default_rng(0)
-    tensors = [random.integers(-3, 4, shape).astype(np.float32) for shape in case.shapes]
+    tensors = [
+        random.integers(-3, 4, shape).astype(numpy_type(case.dtype)) for shape in case.shapes
+    ]
     names = set()
     for kind in KINDS:
-        expected = case.solve(kind, *tensors)
+        expected = case.solve(kind, *tensors).astype(tensors[0].dtype)
         for name in set(engine.claimants(case.text(kind), threads)) - {"naive"}:
             result = engine.run(case, kind, tensors, algorithm=name, threads=threads)
             # A transform rounds, by far less than one.
@@ -83,6 +85,17 @@ def test_every_edge_of_the_register_tiles_is_exact(instruction_set):
     for depth in range(1, 19):
         names |= check_exactly(Case.square(1, 7, depth, 64)) | check_exactly(row(26, depth, 128))
     assert names >= {"gemm", "gemm_2", "direct", "direct_2"}
+
+
+def test_pairs_of_bfloat16_are_exact(instruction_set):
+    """With odd and even channels and batches, read in place and copied."""
+    autotune.configure(allow_transforms=False)
+    runs = collections.Counter()
+    for seed in range(40):
+        runs.update(check_exactly(random_case(seed, ("bf16",)), 1 + seed % 2))
+    for depth, columns, filter in ((1, 64, 3), (2, 5, 1), (33, 70, 1), (64, 64, 3), (1030, 17, 1)):
+        runs.update(check_exactly(Case.square(4, 9, depth, columns, filter, dtype="bf16"), 2))
+    assert runs["direct_bf16"] == 45 and runs["gemm_bf16"] >= 3
 
 
 def test_a_product_of_few_rows_is_exact(instruction_set):
@@ -138,7 +151,7 @@ LARGE = [
     Case.square(1, 35, 48, 64, filter=5),
     Case.square(1, 40, 32, 32, dilation=18),
     Case.square(1, 90, 1, 1, filter=30),
-    Case.square(2, 150, 40, 40, filter=5, groups=40),
+    Case(2, (20, 150), 40, 40, (5, 5), (1, 1), (1, 1), ((2, 2),) * 2, groups=40),
     Case.square(2, 17, 48, 48, filter=7, groups=48),
     Case.square(2, 33, 48, 48, stride=2, groups=48),
     Case.square(2, 31, 20, 20, filter=5, stride=2, groups=20),

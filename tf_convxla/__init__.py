@@ -19,6 +19,7 @@ from tf_convxla._convolution import (
 )
 from tf_convxla._export import stock_ops
 from tf_convxla._fused import fused_conv2d
+from tf_convxla._quantize.quantize import quantize
 from tf_convxla._rewriter.explain import explain
 from tf_convxla._rewriter.switch import disable, enable, is_enabled
 
@@ -39,5 +40,6 @@ __all__ = [
     "fused_conv2d",
     "is_enabled",
     "layers",
+    "quantize",
     "stock_ops",
 ]

@@ -69,6 +69,15 @@ def vector_type(dtype: tf.DType) -> tf.DType:
     return tf.float64 if dtype == tf.float64 else tf.float32
 
 
+def activate(x: tf.Tensor, activation: str, negative_slope: float) -> tf.Tensor:
+    """With stock ops."""
+    if activation == "leaky_relu":
+        return tf.nn.leaky_relu(x, negative_slope)
+    if activation == "hard_silu":
+        return x * tf.nn.relu6(x + 3) / 6
+    return x if activation == "none" else getattr(tf.nn, activation)(x)
+
+
 def _with_stock_ops(
     input: tf.Tensor, filters: tf.Tensor, geometry: Geometry, epilogue: Epilogue
 ) -> tf.Tensor:
@@ -90,12 +99,7 @@ def _with_stock_ops(
         x += side if epilogue.side_input_scale == 1 else epilogue.side_input_scale * side
     if epilogue.bias is not None:
         x += along_channels(tf.cast(epilogue.bias, x.dtype), geometry)
-    if epilogue.activation == "leaky_relu":
-        x = tf.nn.leaky_relu(x, epilogue.negative_slope)
-    elif epilogue.activation == "hard_silu":
-        x = x * tf.nn.relu6(x + 3) / 6
-    elif epilogue.activation != "none":
-        x = getattr(tf.nn, epilogue.activation)(x)
+    x = activate(x, epilogue.activation, epilogue.negative_slope)
     if epilogue.out_type.is_integer:
         x = tf.round(x) if epilogue.rounding == "nearest_even" else x
         x = tf.clip_by_value(x, epilogue.out_type.min, epilogue.out_type.max)

@@ -9,3 +9,6 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 Prepared: TypeAlias = tuple[Callable[[], Any], Callable[[Any], Any]]
+
+# The variable in a peer's environment that asks for a model in "mixed_bfloat16" or "int8".
+PRECISION = "TF_CONVXLA_BENCHMARK_PRECISION"

@@ -1,10 +1,16 @@
 """This package: its own ops for layers, and enable() for models."""
 
+import contextlib
 import functools
+import os
+import sys
 from collections.abc import Callable
 
+import numpy as np
+import tensorflow as tf
+
 import tf_convxla
-from benchmarks.peers import Prepared, tensorflow_stock
+from benchmarks.peers import PRECISION, Prepared, tensorflow_stock
 
 layer = functools.partial(tensorflow_stock.prepare, tf_convxla)
 
@@ -14,6 +20,13 @@ def last_algorithm() -> str:
 
 
 def model(name: str, training: bool, batch: int) -> Prepared:
+    if os.environ.get(PRECISION) == "int8":
+        if training:
+            raise NotImplementedError("it does not train")
+        net, images = tensorflow_stock.network(name, batch)
+        with contextlib.redirect_stdout(sys.stderr):
+            small = tf_convxla.quantize(net, [images])
+        return functools.partial(tf.function(small), images), np.asarray
     tf_convxla.enable()
     return tensorflow_stock.model(name, training, batch)
 

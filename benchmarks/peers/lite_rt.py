@@ -1,4 +1,4 @@
-"""LiteRT with its XNNPACK delegate, at float32. It runs whole models only."""
+"""LiteRT with its XNNPACK delegate. It runs whole models only."""
 
 from __future__ import annotations
 
@@ -8,14 +8,18 @@ from typing import Any
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
-from benchmarks.peers import Prepared, tensorflow_stock
+from benchmarks.peers import PRECISION, Prepared, tensorflow_stock
 
 
 def model(name: str, training: bool, batch: int) -> Prepared:
     if training:
         raise NotImplementedError("it does not train")
     function, images = tensorflow_stock.frozen(name, batch)
-    converted = tf.lite.TFLiteConverter.from_concrete_functions([function]).convert()
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([function])
+    if os.environ.get(PRECISION) == "int8":
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        converter.representative_dataset = lambda: [[images]]
+    converted = converter.convert()
     interpreter = Interpreter(model_content=converted, num_threads=len(os.sched_getaffinity(0)))
     interpreter.allocate_tensors()
     (given,), (result,) = interpreter.get_input_details(), interpreter.get_output_details()

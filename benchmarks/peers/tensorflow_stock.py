@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import functools
+import os
 import timeit
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +16,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 from benchmarks import networks
 from benchmarks.cases import Case
-from benchmarks.peers import Prepared
+from benchmarks.peers import PRECISION, Prepared
 
 
 def _quicker(graph: Any, eager: Any) -> Any:
@@ -66,6 +67,8 @@ layer = functools.partial(prepare, tf.compat.v1.nn)
 
 
 def network(name: str, batch: int) -> tuple[Any, tf.Tensor]:
+    if os.environ.get(PRECISION) == "mixed_bfloat16":
+        keras.config.set_dtype_policy("mixed_bfloat16")
     net = networks.build(name)
     return net, tf.constant(networks.inputs_for(net, batch))
 

@@ -143,6 +143,7 @@ struct Operands {
   // input after the bias.
   bool side_last = false;
   Sequel* sequel = nullptr;
+  int8_t padding_value = 0;  // Of an int8 input.
 
   // Whether the epilogue has steps that its problem does not show.
   bool is_scaled() const { return scale != 1 || side_scale != 1 || offset; }

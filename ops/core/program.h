@@ -48,7 +48,7 @@ struct Step {
   std::vector<int> arguments;
   std::vector<int64_t> numbers;  // Those after the geometry.
   Operation operation = Operation::kCast;
-  double value = 0;  // A constant's.
+  double value = 0;  // A constant's; or what an int8 convolution pads with, which the text omits.
   Geometry geometry;
 
   bool Is(Operation sought) const { return kind == StepKind::kOperation && operation == sought; }

@@ -13,7 +13,7 @@ Sum SumTerms(const Problem& problem, const Operands& operands, const Dims& posit
   Sum sum = 0;
   bool is_nan = false;
   ForEachTerm(problem, position, is_nan, [&](int64_t a, int64_t b) {
-    sum += (a < 0 ? Sum{0} : load(first, a)) * load(second, b);
+    sum += (a < 0 ? static_cast<Sum>(operands.padding_value) : load(first, a)) * load(second, b);
     is_nan = sum != sum;
   });
   return sum;

@@ -15,6 +15,8 @@ enum class WinogradSchedule { kManyTiles, kFewTiles };
 // With `second_tile`, on the register tile that the cost model likes second best.
 std::shared_ptr<const Algorithm> Gemm(bool second_tile);
 std::shared_ptr<const Algorithm> Direct(bool second_tile);
+// The same on dot products of bfloat16 pairs.
+std::shared_ptr<const Algorithm> Paired(bool matrix_product);
 std::shared_ptr<const Algorithm> GemmOfFewRows();
 std::shared_ptr<const Algorithm> Depthwise();
 std::shared_ptr<const Algorithm> Winograd(int points, WinogradSchedule schedule);

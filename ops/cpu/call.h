@@ -37,6 +37,7 @@ class Call {
   const void* input(int64_t offset) const { return At(input_, offset * element_bytes_); }
   const void* filter(int64_t offset) const { return At(operands_.filter, offset * element_bytes_); }
   const void* kept_filter() const { return operands_.kept_filter; }
+  int padding_value() const { return operands_.padding_value; }
   // For the filter gradient only.
   const void* output(int64_t offset) const { return At(operands_.output, offset * element_bytes_); }
 

@@ -11,6 +11,8 @@
 #if defined(__aarch64__)
 #include <asm/hwcap.h>
 #include <sys/auxv.h>
+#else
+#include <cpuid.h>
 #endif
 
 namespace convxla::cpu {
@@ -20,6 +22,9 @@ namespace portable { void AddKernels(Kernels& kernels); }
 namespace avx2 { void AddKernels(Kernels& kernels); }
 namespace avx512 { void AddKernels(Kernels& kernels); }
 namespace avx512_vnni { void AddInt8Kernels(Kernels& kernels); }
+namespace avx2_vnni { void AddInt8Kernels(Kernels& kernels); }
+namespace avx512_bf16 { void AddBfloat16Kernels(Kernels& kernels); }
+namespace neon_bf16 { void AddBfloat16Kernels(Kernels& kernels); }
 namespace neon_dot { void AddInt8Kernels(Kernels& kernels); }
 // clang-format on
 
@@ -27,7 +32,8 @@ namespace {
 
 std::vector<Kernels> Detect() {
   std::vector<Kernels> sets;
-  // Each set starts as a copy of the one before, and replaces what it does better.
+  // Each set starts as a copy of the one before, and replaces what it does better. Tuning files
+  // hold the names, so a newer instruction joins the set that its processors already had.
   const auto add = [&](const char* name, void (*replace)(Kernels&)) {
     sets.push_back(sets.empty() ? Kernels{} : sets.back());
     sets.back().name = name;
@@ -36,6 +42,8 @@ std::vector<Kernels> Detect() {
 #if defined(__aarch64__)
   add("neon", portable::AddKernels);
   if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) add("neon_dot", neon_dot::AddInt8Kernels);
+  constexpr unsigned long kHasBfloat16 = 1 << 14;
+  if (getauxval(AT_HWCAP2) & kHasBfloat16) neon_bf16::AddBfloat16Kernels(sets.back());
 #else
   add("portable", portable::AddKernels);
 #endif
@@ -45,12 +53,22 @@ std::vector<Kernels> Detect() {
     return sets;
   }
   add("avx2", avx2::AddKernels);
+  constexpr unsigned kHasAvxVnni = 1 << 4, kHasAvx512Bf16 = 1 << 5;
+  unsigned features = 0, unused;
+  __get_cpuid_count(7, 1, &features, &unused, &unused, &unused);
+  if (features & kHasAvxVnni) avx2_vnni::AddInt8Kernels(sets.back());
   if (!__builtin_cpu_supports("avx512vl") || !__builtin_cpu_supports("avx512bw") ||
       !__builtin_cpu_supports("avx512dq")) {
     return sets;
   }
   add("avx512", avx512::AddKernels);
-  if (__builtin_cpu_supports("avx512vnni")) add("avx512_vnni", avx512_vnni::AddInt8Kernels);
+  if (!__builtin_cpu_supports("avx512vnni")) return sets;
+  add("avx512_vnni", avx512_vnni::AddInt8Kernels);
+  if (!(features & kHasAvx512Bf16)) return sets;
+  Kernels& best = sets.back();
+  avx512_bf16::AddBfloat16Kernels(best);
+  // A Xeon issues half as many of them as of multiply-adds.
+  if (__builtin_cpu_is("intel")) best.bf16_images.slowness = best.bf16_channels.slowness *= 2;
 #endif
   return sets;
 }

@@ -58,7 +58,8 @@ double CyclesPerStep(const ProductKernels& kernels, const Split& panels) {
     return vectors == 1 ? 1.35 : vectors * (vectors == kernels.tile_vectors ? 1 : 1.02);
   };
   const int64_t last = panels.count() - 1;
-  return (last * of_panel(panels.block) + of_panel(panels[last].size)) * CyclesPerVector(kernels);
+  return (last * of_panel(panels.block) + of_panel(panels[last].size)) * CyclesPerVector(kernels) *
+         kernels.slowness;
 }
 
 void Multiply(const ProductKernels& kernels, Product& product, int64_t rows, int64_t columns,

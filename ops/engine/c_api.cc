@@ -134,6 +134,9 @@ const char* convxla_cpu_info() {
          {"instruction_set", json::String(cpu::ActiveKernels().name)},
          {"instruction_sets",
           json::Array(cpu::SupportedKernels(), [](auto& set) { return json::String(set.name); })},
+         {"int8_dot_products", json::Bool(cpu::ActiveKernels().i8.has_dot_instruction)},
+         {"bfloat16_dot_products",
+          json::Bool(cpu::ActiveKernels().bf16_channels.has_dot_instruction)},
          {"cache_bytes", Number(cpu::CacheBytes())}});
   });
 }

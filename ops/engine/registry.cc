@@ -23,6 +23,8 @@ cpu::AlgorithmList& CpuAlgorithms() {
       cpu::Direct(/*second_tile=*/false),
       cpu::Gemm(/*second_tile=*/true),
       cpu::Direct(/*second_tile=*/true),
+      cpu::Paired(/*matrix_product=*/true),
+      cpu::Paired(/*matrix_product=*/false),
       cpu::GemmOfFewRows(),
       cpu::Depthwise(),
       cpu::Winograd(4, WinogradSchedule::kManyTiles),

@@ -47,6 +47,8 @@ def run() -> int:
         "TensorFlow": f"{tf.__version__}, with Keras {keras.__version__}",
         "CPU": cpu["device"],
         "instruction set": f"{cpu['instruction_set']} (of {', '.join(cpu['instruction_sets'])})",
+        "dot products": ", ".join(t for t in ("int8", "bfloat16") if cpu[f"{t}_dot_products"])
+        or "none",
         "CPU algorithms": ", ".join(algorithm["name"] for algorithm in algorithms),
         "oneDNN": "present"
         if "onednn" in _engine.call("algorithm_names")

@@ -40,7 +40,7 @@ class FilterSourcePass : public tf::GraphOptimizationPass {
       const std::string& op = node->type_string();
       if (absl::StartsWith(op, "Convxla") && node->num_inputs() > 1) ours.push_back(node);
       trains |= absl::StrContains(op, "BackpropFilter");
-      fused |= op == "ConvxlaRegion" || absl::EndsWith(op, "Sweeps");
+      fused |= op == "ConvxlaRegion" || op == "ConvxlaQuantized" || absl::EndsWith(op, "Sweeps");
       if (absl::StartsWith(op, "Inplace")) in_place_ops_seen = true;
       if (absl::c_any_of(node->output_types(), tf::IsRefType)) reference_variables_seen = true;
     }

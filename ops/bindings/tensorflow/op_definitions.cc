@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "ops/bindings/attributes.h"
+#include "ops/bindings/tensorflow/quantized.h"
 #include "tensorflow/core/framework/common_shape_fns.h"
 #include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/shape_inference.h"
@@ -97,6 +98,17 @@ void Rewritten(InferenceContext* c) {
   SetOutput(c, output);
 }
 
+void Quantized(InferenceContext* c) {
+  const bool convolves = Attribute<int64_t>(c, "num_filters") > 0;
+  SetOutput(c, convolves ? ForwardShape(c, ReadGeometry(c)) : Known(c, c->input(0)));
+}
+
+void QuantizedMaxPool(InferenceContext* c) {
+  const Geometry geometry = ReadGeometry(c);
+  const Shape input = Known(c, c->input(0)).value_or(Shape(4, kUnknownSize));
+  SetOutput(c, OutputShape(geometry, input, PoolingFilter(c, geometry, input)));
+}
+
 template <void (*kInfer)(InferenceContext*)>
 absl::Status ShapeFunction(InferenceContext* c) {
   return AsStatus([&] { kInfer(c); });
@@ -180,6 +192,36 @@ REGISTER_OP("ConvxlaRewrittenConv")
     .Attr("Taddends: list(type) >= 0")
     .Attr("weights: list(float) >= 0")
     .CONVXLA_EPILOGUE.CONVXLA_GEOMETRY.SetShapeFn(ShapeFunction<Rewritten>);
+
+// The layers of quantize(), for the CPU and channels last:
+//   out_scale * activation(scale * x + bias + side_scale * side_input) + out_offset
+// where x is the input, or its convolution if there is a filter. An int8 result is rounded to the
+// nearest and saturates. Each list has no tensor or one.
+REGISTER_OP("ConvxlaQuantized")
+    .Input("input: T")
+    .Input("filter: num_filters * int8")
+    .Input("scale: float")
+    .Input("bias: float")
+    .Input("side_input: num_side_inputs * int8")
+    .Output("output: out_type")
+    .Attr("T: {int8, float}")
+    .Attr("out_type: {int8, float}")
+    .Attr("num_filters: int >= 0")
+    .Attr("num_side_inputs: int >= 0")
+    .Attr("padding_value: int = 0")
+    .Attr("side_scale: float = 1")
+    .Attr("activation: string = 'none'")
+    .Attr("negative_slope: float = 0.2")
+    .Attr("out_scale: float = 1")
+    .Attr("out_offset: float = 0")
+    .CONVXLA_GEOMETRY.SetShapeFn(ShapeFunction<Quantized>);
+
+REGISTER_OP("ConvxlaQuantizedMaxPool")
+    .Input("input: int8")
+    .Output("output: int8")
+    .Attr("window: list(int)")
+    .Attr("padding_value: int = -128")
+    .CONVXLA_GEOMETRY.SetShapeFn(ShapeFunction<QuantizedMaxPool>);
 
 // The graph rewriter makes these four just before a graph runs. They are never saved, so they may
 // change. The first three run a program of ops/core/program.h.

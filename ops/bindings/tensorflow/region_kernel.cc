@@ -1,7 +1,8 @@
-// The kernel of what the graph rewriter makes of a region.
+// The kernel of what the graph rewriter makes of a region, and of the ops that stand for one.
 #include "ops/bindings/programs.h"
 #include "ops/bindings/tensorflow/gpu_support.h"
 #include "ops/bindings/tensorflow/planning_kernel.h"
+#include "ops/bindings/tensorflow/quantized.h"
 #include "ops/engine/region/region.h"
 #include "tensorflow/core/util/determinism.h"
 #include "tsl/platform/tensor_float_32_utils.h"
@@ -12,7 +13,10 @@ namespace {
 class RegionKernel : public PlanningKernel {
  public:
   explicit RegionKernel(tf::OpKernelConstruction* context) : PlanningKernel(context) {
-    OP_REQUIRES_OK(context, AsStatus([&] { program_ = ProgramOf(context); }));
+    OP_REQUIRES_OK(context, AsStatus([&] {
+                     program_ = def().op() == "ConvxlaQuantized" ? ProgramOfQuantized(context)
+                                                                 : ProgramOf(context);
+                   }));
     for (const Step& step : program_) {
       const auto input = [&](int argument) {
         return program_[step.arguments[argument]].numbers[0];
@@ -61,6 +65,7 @@ class RegionKernel : public PlanningKernel {
 
 REGISTER_KERNEL_BUILDER(Name("ConvxlaRegion").Device(tf::DEVICE_CPU), RegionKernel);
 REGISTER_KERNEL_BUILDER(Name("ConvxlaRewrittenConv").Device(tf::DEVICE_CPU), RegionKernel);
+REGISTER_KERNEL_BUILDER(Name("ConvxlaQuantized").Device(tf::DEVICE_CPU), RegionKernel);
 CONVXLA_GPU_KERNEL("ConvxlaRegion", RegionKernel, );
 
 }  // namespace

@@ -22,7 +22,8 @@ class DepthwiseJob : public DepthwiseRows {
     const int64_t fitting_pieces = CacheBytes() / 8 / (columns_.block * pixel_bytes());
     tasks_ = Split::Even(pieces(),
                          std::min(fitting_pieces, CeilDiv(pieces(), kTasksPerWorker * workers_)));
-    needs_ = {c.pixels() * CyclesPerPixel(), table_bytes(),
+    const int64_t paddings = problem.type == DType::kI8 ? ScratchLayout::Of(workers_, c.groups) : 0;
+    needs_ = {c.pixels() * CyclesPerPixel(), table_bytes() + paddings,
               ScratchLayout::Of(1. * filter_floats_ * sizeof(float) + pixel_bytes()),
               8 * CyclesPerPixel(), Follows::kWholePixels};
   }
@@ -43,7 +44,12 @@ class DepthwiseJob : public DepthwiseRows {
   int64_t tasks() const { return tasks_.count(); }
   void RunTask(const Call& call, const char* prepared, int64_t task, int worker) const {
     float* const filter = At<float>(const_cast<char*>(prepared), 0);
-    RunPieces(call, tasks_[task], filter, filter + filter_floats_, worker);
+    const void* padding = filter + filter_floats_;
+    if (call.padding_value()) {
+      padding = std::memset(At(call.scratch(), table_bytes() + worker * c_.groups),
+                            call.padding_value(), c_.groups);
+    }
+    RunPieces(call, tasks_[task], filter, padding, worker);
   }
 
  private:
@@ -92,7 +98,16 @@ class DepthwiseAlgorithm : public Algorithm {
   using Algorithm::Algorithm;
 
   std::string Refusal(const Problem& problem, const Resources&) const override {
-    if (!ComputesInFloat32(problem.type)) return "takes only float32, float16 and bfloat16";
+    if (problem.type == DType::kI8) {
+      constexpr int64_t kMostExactTaps = 1024;
+      const bool fits = problem.groups == problem.in_channels &&
+                        problem.groups == problem.out_channels && !problem.epilogue.side_input &&
+                        problem.epilogue.out_type != DType::kI32 &&
+                        problem.taps() <= kMostExactTaps;
+      return fits ? ""
+                  : "takes int8 with one channel in each group, no side input and no int32 result";
+    }
+    if (!ComputesInFloat32(problem.type)) return "takes neither float64 nor int32";
     const int lanes = ActiveKernels().f32.lanes;
     if (std::max(problem.group_in_channels(), problem.group_out_channels()) <= lanes) return "";
     return Concat("takes at most ", lanes, " input and output channels in each group");

@@ -21,8 +21,9 @@ void AddRow(const char* from, char* to, int64_t count) {
 }  // namespace
 
 DirectFilterJob::DirectFilterJob(const Problem& problem, const Correlation& c,
-                                 const Resources& resources, bool second_tile)
-    : c_(c), kernels_(ProductKernelsFor(problem.type)), workers_(resources.threads) {
+                                 const Resources& resources, const ProductKernels* kernels,
+                                 bool second_tile)
+    : c_(c), kernels_(*kernels), workers_(resources.threads) {
   const int64_t bytes = kernels_.element_bytes, budget = CacheBytes() / 2 / bytes;
   panels_ = Panels(c.out_channels, kernels_, second_tile);
   sums_step_ = RoundUp(c.out_channels, kernels_.lanes);
@@ -50,8 +51,9 @@ DirectFilterJob::DirectFilterJob(const Problem& problem, const Correlation& c,
   }
   const int64_t columns = panel_runs_.block * panels_.block;
   const int64_t pitch = channels_.block % 32 ? channels_.block : SpreadPitch(channels_.block);
-  patch_ = Patch(c, blocks_[0], pitch,
-                 Patch::CanBeInPlace(c, problem.type) && !c.reads_padding() && c.in_channels <= 32);
+  patch_ = Patch(
+      c, kernels_, blocks_[0], pitch,
+      Patch::CanBeInPlace(c, kernels_, problem.type) && !c.reads_padding() && c.in_channels <= 32);
   // Pixels a multiple of 64 elements apart crowd into few sets of the cache, which matters if they
   // are read many times.
   const PixelBlock block = blocks_[0];
@@ -141,7 +143,7 @@ void DirectFilterJob::RunTask(const Call& call, int64_t task, char* local) const
       kernels_.gather({call.output(from), call.problem().type, block.columns.size,
                        c_.axes[2].output_step, columns.size, c_.output_channel_step,
                        copy + s * block.columns.size * gradient_pitch_ * bytes, gradient_pitch_,
-                       RoundUp(columns.size, kernels_.lanes)});
+                       RoundUp(columns.size, kernels_.lanes), c_.batch * c_.output_image_step});
     }
     ahead.Clear();
     if (b + 1 < parts_[part].end()) {

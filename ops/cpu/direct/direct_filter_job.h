@@ -14,7 +14,7 @@ namespace convxla::cpu {
 class DirectFilterJob {
  public:
   DirectFilterJob(const Problem& problem, const Correlation& c, const Resources& resources,
-                  bool second_tile);
+                  const ProductKernels* kernels, bool second_tile);
 
   static constexpr bool kPreparesFilter = false, kIsTasks = false;
   const JobNeeds& needs() const { return needs_; }

@@ -28,12 +28,12 @@ constexpr int64_t kMostRowsAtOnce = 2 * kRowsOfAllTiles;
 }  // namespace
 
 DirectJob::DirectJob(const Problem& problem, const Correlation& c, const Resources& resources,
-                     bool second_tile)
+                     const ProductKernels* kernels, bool second_tile)
     : c_(c),
-      kernels_(ProductKernelsFor(problem.type)),
+      kernels_(*kernels),
       workers_(resources.threads),
-      narrow_(ComputesInFloat32(problem.type) && c.out_channels <= kMaxDotColumns &&
-              c.out_channels < kernels_.lanes &&
+      narrow_(ComputesInFloat32(problem.type) && !kernels_.pack &&
+              c.out_channels <= kMaxDotColumns && c.out_channels < kernels_.lanes &&
               c.in_channels * c.axes[2].taps > kernels_.lanes / 2) {
   const int64_t bytes = kernels_.element_bytes;
   panels_ = narrow_ ? Split{c.out_channels, kMaxDotColumns}
@@ -48,9 +48,8 @@ DirectJob::DirectJob(const Problem& problem, const Correlation& c, const Resourc
   channels_ =
       Split::Even(c.in_channels, std::max<int64_t>(depth, 16) * kernels_.channels_per_element, 16);
   channels_.block = std::min(channels_.block, c.in_channels);
-  const int64_t extra_rows = kernels_.pack ? 1 : 0;
-  panel_bytes_ =
-      RoundUp((c.taps() * Elements(channels_.block) + extra_rows) * panels_.block * bytes, 64);
+  panel_bytes_ = RoundUp(
+      (c.taps() * Elements(channels_.block) + kernels_.extra_rows) * panels_.block * bytes, 64);
   ChooseTasks(problem, resources);
 
   table_entries_ = RoundUp(blocks_[0].pixels(), kDotRows);
@@ -106,18 +105,21 @@ void DirectJob::ChooseTasks(const Problem& problem, const Resources& resources) 
     }
   }
   panel_runs_ = Split::Even(panels_.count(), run);
-  const bool in_place = Patch::CanBeInPlace(c_, problem.type) &&
+  const bool in_place = Patch::CanBeInPlace(c_, kernels_, problem.type) &&
                         (c_.taps() == 1 || (c_.groups == 1 && channels_.count() == 1));
   for (;; pixels /= 2) {
     blocks_ = PixelBlocks(c_, pixels);
-    patch_ = Patch(c_, blocks_[0], Elements(channels_.block), in_place && !c_.reads_padding());
+    patch_ =
+        Patch(c_, kernels_, blocks_[0], Elements(channels_.block), in_place && !c_.reads_padding());
     if (patch_.elements() * bytes <= CacheBytes() / 2 || pixels <= 2 * kRowsOfAllTiles) break;
   }
-  if (in_place && c_.reads_padding()) inner_patch_.emplace(c_, blocks_[0], c_.in_channels, true);
+  if (in_place && c_.reads_padding())
+    inner_patch_.emplace(c_, kernels_, blocks_[0], c_.in_channels, true);
 }
 
 std::string DirectJob::layout() const {
-  return Concat("direct ", narrow_, " ", panels_.block, " ", channels_.block);
+  return Concat("direct ", kernels_.channels_per_element, " ", narrow_, " ", panels_.block, " ",
+                channels_.block);
 }
 
 double DirectJob::Cost() const {
@@ -140,7 +142,7 @@ void DirectJob::PackPanel(const Call& call, int64_t group, Range channels, Range
                           char* to) const {
   const int64_t bytes = kernels_.element_bytes, depth = Elements(channels.size);
   char* const extra_row = to;
-  if (kernels_.pack) {
+  if (kernels_.extra_rows) {
     std::memset(extra_row, 0, panels_.block * bytes);
     to += panels_.block * bytes;
   }

@@ -17,7 +17,7 @@ namespace convxla::cpu {
 class DirectJob {
  public:
   DirectJob(const Problem& problem, const Correlation& c, const Resources& resources,
-            bool second_tile);
+            const ProductKernels* kernels, bool second_tile);
 
   static constexpr bool kPreparesFilter = true, kIsTasks = true;
   const JobNeeds& needs() const { return needs_; }

@@ -16,15 +16,16 @@ PixelBlocks::PixelBlocks(const Correlation& c, int64_t max_pixels) {
   planes_ = Split::Even(c.planes(), max_pixels / (height * width));
 }
 
-Patch::Patch(const Correlation& c, const PixelBlock& largest, int64_t pitch, bool in_place)
-    : c_(&c), in_place_(in_place) {
+Patch::Patch(const Correlation& c, const ProductKernels& kernels, const PixelBlock& largest,
+             int64_t pitch, bool in_place)
+    : c_(&c), kernels_(&kernels), in_place_(in_place) {
   const int64_t outputs[] = {1, largest.rows.size, largest.columns.size};
   double step = pitch;
   for (int i = 2; i >= 0; --i) {
     const CorrelationAxis& axis = c.axes[i];
     axes_[i] = {axis.stride, axis.dilation, false};
     if (in_place) {
-      steps_[i] = axis.input_step;
+      steps_[i] = axis.input_step / kernels.channels_per_element;
       continue;
     }
     if (i == 0 || Extent(i, outputs[i]) > outputs[i] * axis.taps) axes_[i] = {axis.taps, 1, true};
@@ -43,7 +44,7 @@ int64_t Patch::RowOffset(const PixelBlock& block, int64_t plane, int64_t row) co
   if (!in_place_)
     return plane * axes_[0].per_output * steps_[0] + row * axes_[1].per_output * steps_[1];
   const auto& axes = c_->axes;
-  return c_->InputPlaneOffset(block.planes.begin + plane, 0) +
+  return c_->InputPlaneOffset(block.planes.begin + plane, 0) / kernels_->channels_per_element +
          ((block.rows.begin + row) * axes[1].stride - axes[1].pad) * steps_[1] +
          (block.columns.begin * axes[2].stride - axes[2].pad) * steps_[2];
 }
@@ -58,8 +59,9 @@ int64_t Patch::TapOffset(int64_t tap) const {
 
 void Patch::FillRow(const Call& call, int64_t from, Range columns, Range channels, char* to) const {
   const CorrelationAxis& width = c_->axes[2];
-  const ProductKernels& kernels = ProductKernelsFor(call.problem().type);
+  const ProductKernels& kernels = *kernels_;
   const int64_t pixel_bytes = steps_[2] * kernels.element_bytes;
+  const int padding = call.padding_value() + kernels.input_offset;
   // Copies `count` pixels, `stride` apart from `first` on, to every `spacing`-th position.
   const auto copy = [&](int64_t first, int64_t count, int64_t stride, int64_t spacing,
                         char* start) {
@@ -69,7 +71,12 @@ void Patch::FillRow(const Call& call, int64_t from, Range columns, Range channel
     const auto zero = [&](int64_t begin, int64_t end) {
       const int64_t run = spacing == 1 ? end - begin : 1;
       for (int64_t x = begin; x < end; x += run) {
-        std::memset(start + x * spacing * pixel_bytes, kernels.zero_byte, run * pixel_bytes);
+        char* const first = start + x * spacing * pixel_bytes;
+        if (padding == 0 || kernels.channels_per_element == 4) {
+          std::memset(first, padding, run * pixel_bytes);
+        } else {
+          std::fill_n(reinterpret_cast<int16_t*>(first), run * pixel_bytes / 2, padding);
+        }
       }
     };
     zero(0, low);
@@ -78,7 +85,7 @@ void Patch::FillRow(const Call& call, int64_t from, Range columns, Range channel
                       call.problem().type, high - low,
                       high - low > 1 ? stride * width.input_step : 0, channels.size,
                       c_->input_channel_step, start + low * spacing * pixel_bytes,
-                      spacing * steps_[2], channels.size});
+                      spacing * steps_[2], channels.size, c_->batch * c_->input_image_step});
     }
     zero(high, count);
   };
@@ -94,7 +101,7 @@ const char* Patch::Fill(const Call& call, const PixelBlock& block, Range channel
                         char* buffer) const {
   if (in_place_) return static_cast<const char*>(call.input(channels.begin));
   const CorrelationAxis& height = c_->axes[1];
-  const int64_t bytes = ProductKernelsFor(call.problem().type).element_bytes;
+  const int64_t bytes = kernels_->element_bytes;
   const int64_t depth_taps = c_->axes[0].taps, rows = Extent(1, block.rows.size);
   for (int64_t slice = 0; slice < block.planes.size * depth_taps; ++slice) {
     const int64_t plane =

@@ -31,11 +31,14 @@ class Patch {
   Patch() = default;
   // For blocks no larger than `largest`, with `pitch` elements for each pixel. With `in_place` the
   // patch is the input itself and nothing is copied.
-  Patch(const Correlation& c, const PixelBlock& largest, int64_t pitch, bool in_place);
+  Patch(const Correlation& c, const ProductKernels& kernels, const PixelBlock& largest,
+        int64_t pitch, bool in_place);
 
   // Whether the input is already in the form that the kernels read, padding aside.
-  static bool CanBeInPlace(const Correlation& c, DType type) {
-    return SizeOf(type) >= 4 && c.input_channel_step == 1;
+  static bool CanBeInPlace(const Correlation& c, const ProductKernels& kernels, DType type) {
+    return SizeOf(type) * kernels.channels_per_element == kernels.element_bytes &&
+           kernels.input_offset == 0 && c.in_channels % kernels.channels_per_element == 0 &&
+           c.input_channel_step == 1;
   }
   static bool ReadsPadding(const Correlation& c, const PixelBlock& block);
 
@@ -66,6 +69,7 @@ class Patch {
   void FillRow(const Call& call, int64_t from, Range columns, Range channels, char* to) const;
 
   const Correlation* c_ = nullptr;
+  const ProductKernels* kernels_ = nullptr;
   bool in_place_ = false;
   std::array<PatchAxis, 3> axes_{};
   std::array<int64_t, 3> steps_{};

@@ -21,9 +21,15 @@ kernels_for("avx2", AVX2)
 
 kernels_for("avx512", AVX512)
 
-kernels_for("avx512_vnni", AVX512 + ["-mavx512vnni"], integer_only = True)
+kernels_for("avx512_vnni", AVX512 + ["-mavx512vnni"], only = "int8.cc")
 
-kernels_for("neon_dot", ["-march=armv8.2-a+dotprod"], integer_only = True)
+kernels_for("avx2_vnni", AVX2 + ["-DCONVXLA_AVX_VNNI"], only = "int8.cc")
+
+kernels_for("avx512_bf16", AVX512 + ["-DCONVXLA_AVX512_BF16"], only = "bfloat16.cc")
+
+kernels_for("neon_dot", ["-march=armv8.2-a+dotprod"], only = "int8.cc")
+
+kernels_for("neon_bf16", ["-march=armv8.2-a+crypto+fp16+dotprod+bf16"], only = "bfloat16.cc")
 
 config_setting(
     name = "x86_64",
@@ -45,8 +51,8 @@ cc_library(
     name = "kernels",
     deps = [":interface", ":portable"] + select({
         ":portable_only": [],
-        ":x86_64": [":avx2", ":avx512", ":avx512_vnni"],
-        ":aarch64": [":neon_dot"],
+        ":x86_64": [":avx2", ":avx2_vnni", ":avx512", ":avx512_vnni", ":avx512_bf16"],
+        ":aarch64": [":neon_dot", ":neon_bf16"],
         "//conditions:default": [],
     }),
 )

@@ -77,6 +77,12 @@ struct Forward {
         });
     const auto offset_of = [start = row.output_offset + first * row.output_stride,
                             stride = row.output_stride](int x) { return start + x * stride; };
+    if constexpr (hwy::IsSame<T, int8_t>()) {
+      if (stage.type == DType::kF32) {
+        return FinishBlock<float, float, kPartial>(sums, stage, offset_of, channels.out,
+                                                   channels.out_count);
+      }
+    }
     FinishBlock<T, T, kPartial>(sums, stage, offset_of, channels.out, channels.out_count);
   }
 };
@@ -195,9 +201,20 @@ DepthwiseKernels Find(int taps, int stride) {
   return {};
 }
 
+// Its sums are exact in float32 for up to 1,024 taps.
+DepthwiseKernels FindInt8(int taps, int stride) {
+  constexpr Grouping kEach = Grouping::kDepthwise;
+  if (taps == 1 && stride == 1) return {RunRow<Forward<int8_t, kEach, 1, 1>>};
+  if (taps == 3 && stride == 1) return {RunRow<Forward<int8_t, kEach, 3, 1>>};
+  if (taps == 3 && stride == 2) return {RunRow<Forward<int8_t, kEach, 3, 2>>};
+  if (taps == 5 && stride == 1) return {RunRow<Forward<int8_t, kEach, 5, 1>>};
+  return {};
+}
+
 }  // namespace
 
 DepthwiseKernels FindDepthwise(DType type, Grouping grouping, int taps, int stride) {
+  if (type == DType::kI8) return FindInt8(taps, stride);
   if (grouping == Grouping::kOneGroup && type == DType::kF32)
     return Find<float, Grouping::kOneGroup>(taps, stride);
   return WithFloatType(type, [&](auto stored) {

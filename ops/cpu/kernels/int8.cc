@@ -9,9 +9,16 @@ namespace {
 using Words = hn::ScalableTag<int32_t>;
 using WordVector = hn::Vec<Words>;
 
-// VNNI multiplies unsigned by signed bytes. So 128 is added to the input, and the extra row of each
-// panel takes 128 times the sum of the weights off again.
 #if defined(__AVX512VNNI__)
+#define CONVXLA_VNNI "vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw)
+#elif defined(CONVXLA_AVX_VNNI) && CONVXLA_HAS_RECENT_ASSEMBLER
+#define CONVXLA_VNNI "%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw)
+#endif
+
+// VNNI multiplies unsigned by signed bytes. So 128 is added to the input, and the extra row of each
+// panel takes 128 times the sum of the weights off again. The baseline set does as VNNI does, so
+// that any x86 processor can test that.
+#if defined(CONVXLA_VNNI) || (HWY_ARCH_X86 && !defined(__AVX2__))
 constexpr int kPerWord = 4, kOffset = 128;
 #elif defined(__ARM_FEATURE_DOTPROD)
 constexpr int kPerWord = 4, kOffset = 0;
@@ -21,12 +28,17 @@ constexpr int kPerWord = 2, kOffset = 0;
 
 struct Int8Arithmetic {
   using T = int32_t;
+  using Out = int8_t;
+  static constexpr DType kOutType = DType::kI8;
   static constexpr bool kExtraRow = true;
   static HWY_INLINE WordVector MulAdd(WordVector a, WordVector b, WordVector sum) {
-#if defined(__AVX512VNNI__)
+#if defined(CONVXLA_VNNI)
     // The intrinsic makes GCC copy every accumulator on each step.
-    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    asm(CONVXLA_VNNI);
     return sum;
+#elif HWY_ARCH_X86 && !defined(__AVX2__)
+    return hn::SumOfMulQuadAccumulate(Words(), hn::BitCast(hn::Repartition<uint8_t, Words>(), a),
+                                      hn::BitCast(hn::Repartition<int8_t, Words>(), b), sum);
 #elif defined(__ARM_FEATURE_DOTPROD)
     return WordVector(vdotq_s32(sum.raw, vreinterpretq_s8_s32(a.raw), vreinterpretq_s8_s32(b.raw)));
 #else
@@ -90,11 +102,16 @@ void PackInt8(const Gather& gather, void* extra_row) {
 }  // namespace
 
 void AddInt8Kernels(Kernels& kernels) {
+  kernels.i8 = {};
   AddTiles<Int8Arithmetic>(kernels.i8);
   kernels.i8.channels_per_element = kPerWord;
-  kernels.i8.zero_byte = kOffset;
+  kernels.i8.input_offset = kOffset;
+#if defined(CONVXLA_VNNI) || defined(__ARM_FEATURE_DOTPROD)
+  kernels.i8.has_dot_instruction = true;
+#endif
   kernels.i8.gather = GatherInt8;
   kernels.i8.pack = PackInt8;
+  kernels.i8.extra_rows = 1;
 }
 
 }  // namespace convxla::cpu::CONVXLA_ISA

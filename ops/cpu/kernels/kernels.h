@@ -127,6 +127,7 @@ struct Gather {
   void* to;
   int64_t pitch;
   int64_t padded_columns;
+  int64_t partner = 0;  // For bf16_images: how much further on an element's second half is.
 };
 
 // Matrix products in one element type.
@@ -136,14 +137,17 @@ struct ProductKernels {
   // The width of the tile that does the most products for each load, and of the widest.
   int tile_vectors, max_tile_vectors;
   int tile_rows[kMaxTileVectors];  // The most that the registers hold, by vectors - 1.
-  // int8 packs several channels in each 32-bit element. Its panels start with one extra row, which
-  // each tile adds to its sums.
+  // Narrow types may have several channels in each 32-bit element.
   int channels_per_element;
-  uint8_t zero_byte;                                  // What a gathered zero is made of.
+  int extra_rows;    // At the start of each panel: int8 has one, which each tile adds to its sums.
+  int input_offset;  // What gathering adds to each int8.
+  bool has_dot_instruction;
+  double slowness;  // The time of a step, over that of a multiply-add.
   ProductKernel tile[kMaxTileRows][kMaxTileVectors];  // By rows - 1 and vectors - 1.
-  // For int8, `pitch` counts elements and `columns` channels.
+  // `pitch` counts elements, and `columns` channels.
   void (*gather)(const Gather& gather);
-  // int8 only. Packs rows (channels) by columns, and updates the panel's extra row.
+  // With several channels in an element. Packs rows (channels) by columns, and updates the panel's
+  // extra row.
   void (*pack)(const Gather& gather, void* extra_row);
 };
 
@@ -242,6 +246,8 @@ struct ElementwiseKernels {
 struct Kernels {
   const char* name;
   ProductKernels f32, f64, i32, i8;
+  // Dot products of bfloat16 pairs: of two channels, or for a filter gradient of two images.
+  ProductKernels bf16_channels, bf16_images;
   // As a tile with a_step 1 and one panel, but with lanes along the sum, for few columns: b is
   // [column][s * length + i], with b_step between columns. By columns - 1. Tiles have kDotRows
   // rows, and go to `sums`.

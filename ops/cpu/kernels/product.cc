@@ -8,6 +8,8 @@ namespace {
 template <class Element>
 struct PlainArithmetic {
   using T = Element;
+  using Out = hwy::If<kIsFloat<T>, float, void>;
+  static constexpr DType kOutType = DType::kF32;
   static constexpr bool kExtraRow = false;
   template <class V>
   static HWY_INLINE V MulAdd(V a, V b, V sum) {

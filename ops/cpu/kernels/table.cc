@@ -5,6 +5,7 @@ namespace convxla::cpu::CONVXLA_ISA {
 void AddKernels(Kernels& kernels) {
   AddProductKernels(kernels);
   AddInt8Kernels(kernels);
+  AddBfloat16Kernels(kernels);
   AddElementwiseKernels(kernels.elementwise);
   AddWindowKernels(kernels.elementwise);
   kernels.elementwise.chain = RunChain;

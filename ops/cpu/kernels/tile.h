@@ -10,12 +10,14 @@ namespace {
 
 // The sums, a row of b and one factor of a fill the registers. Only float32, which most models
 // use, gets every shape: the others would add more to the build's time than they gain.
-template <class T>
+template <class Arithmetic>
+constexpr bool kIsMain = kIsFloat<typename Arithmetic::Out>;
+template <class Arithmetic>
 constexpr int TileRows(int vectors) {
-  return HWY_MIN(kIsFloat<T> ? kMaxTileRows : 6, (kRegisters - vectors - 1) / vectors);
+  return HWY_MIN(kIsMain<Arithmetic> ? kMaxTileRows : 6, (kRegisters - vectors - 1) / vectors);
 }
-template <class T>
-constexpr int kMaxVectors = kIsFloat<T> && !kManyRegisters ? 3 : kTileVectors;
+template <class Arithmetic>
+constexpr int kMaxVectors = kIsMain<Arithmetic> && !kManyRegisters ? 3 : kTileVectors;
 
 // Hides a loop's variable from the optimiser, which would otherwise derive a dozen others from it,
 // spill them, and work out their last values by multiplication.
@@ -35,7 +37,8 @@ enum class Steps {
   kListed,  // As kPacked, but each segment is one step, and nothing is requested.
 };
 
-// Arithmetic has the element type T, kExtraRow, and MulAdd(a, b, sum).
+// Arithmetic has the type T of elements and sums, kExtraRow, and MulAdd(a, b, sum). Results of its
+// type Out, which is kOutType, are finished in registers, unless that is void.
 template <class Arithmetic, int kRows, int kVectors, Steps kSteps>
 HWY_NOINLINE void MultiplyTilesBy(const Product& p) {
   using T = typename Arithmetic::T;
@@ -50,12 +53,17 @@ HWY_NOINLINE void MultiplyTilesBy(const Product& p) {
   };
   const auto request = [&](auto row_start) __attribute__((always_inline)) {
     each([&](V&, int r, int v) {
-      if (v * kWidth * sizeof(T) % 64 == 0) __builtin_prefetch(row_start(r) + v * kWidth);
+      if (v * kWidth * sizeof(*row_start(r)) % 64 == 0)
+        __builtin_prefetch(row_start(r) + v * kWidth);
     });
   };
   const OutputStage* const stage = p.to.stage;
+  using Out = typename Arithmetic::Out;
+  constexpr bool kCanFinish =
+      kIsMain<Arithmetic> || (!hwy::IsSame<Out, void>() && kRows == TileRows<Arithmetic>(kVectors));
   const bool finishes_in_registers =
-      kIsFloat<T> && stage && stage->type == DType::kF32 && p.to.channels == kColumns;
+      kCanFinish && stage && stage->type == Arithmetic::kOutType && p.to.channels == kColumns &&
+      (kIsMain<Arithmetic> || !stage->side_input || stage->side_type == stage->type);
   const int64_t a_step = kSteps == Steps::kAny ? p.a_step : 1;
   const int64_t b_step = kSteps == Steps::kAny ? p.b_step : kColumns;
   uintptr_t ahead = reinterpret_cast<uintptr_t>(p.prefetch ? p.prefetch : p.b);
@@ -130,25 +138,32 @@ HWY_NOINLINE void MultiplyTilesBy(const Product& p) {
           sum = hn::Add(sum, hn::LoadU(d, from(r) + v * kWidth));
         });
       }
-      if constexpr (kIsFloat<T>) {
+      if constexpr (Arithmetic::kExtraRow) {
+        if (stage)
+          each([&](V& sum, int, int) { sum = hn::BitCast(d, hn::ConvertTo(Floats(), sum)); });
+      }
+      if constexpr (kCanFinish) {
         if (finishes_in_registers) {
           const int64_t channel = p.to.channel + column;
           const int64_t* const offsets = Opaque(p.to.offsets + row);
           const auto offset_of = [&](int r) { return offsets[r]; };
           const auto request_later = [&](const void* data) __attribute__((always_inline)) {
-            const T* const later = static_cast<const T*>(data) + channel + p.result_lead;
+            const Out* const later = static_cast<const Out*>(data) + channel + p.result_lead;
             request([&](int r) { return later + offset_of(r); });
           };
           if (p.result_lead) {
             request_later(stage->data);
             if (stage->side_input) request_later(stage->side_input);
           }
-          FinishBlock<float, float, false>(sums, *stage, offset_of, channel);
+          if constexpr (kIsFloat<T>) {
+            FinishBlock<Out, Out, false>(sums, *stage, offset_of, channel);
+          } else {
+            Vector values[kRows][kVectors];
+            each([&](V& sum, int r, int v) { values[r][v] = hn::BitCast(Floats(), sum); });
+            FinishBlock<Out, Out, false>(values, *stage, offset_of, channel);
+          }
           continue;
         }
-      } else if constexpr (Arithmetic::kExtraRow) {
-        if (stage)
-          each([&](V& sum, int, int) { sum = hn::BitCast(d, hn::ConvertTo(Floats(), sum)); });
       }
       each([&, to = stored()](V& sum, int r, int v) { hn::StoreU(sum, d, to(r) + v * kWidth); });
     }
@@ -161,8 +176,7 @@ HWY_NOINLINE void MultiplyTilesBy(const Product& p) {
 
 template <class Arithmetic, int kRows, int kVectors>
 void MultiplyTiles(const Product& p) {
-  using T = typename Arithmetic::T;
-  if constexpr (kIsFloat<T> && kRows == TileRows<T>(kVectors)) {
+  if constexpr (kIsMain<Arithmetic> && kRows == TileRows<Arithmetic>(kVectors)) {
     if (p.a_step == 1 && p.b_step == kVectors * kLanes) {
       if (p.length == 1) return MultiplyTilesBy<Arithmetic, kRows, kVectors, Steps::kListed>(p);
       if (!p.prefetch || p.prefetch_step <= 32)
@@ -172,13 +186,13 @@ void MultiplyTiles(const Product& p) {
   MultiplyTilesBy<Arithmetic, kRows, kVectors, Steps::kAny>(p);
 }
 
-template <class Arithmetic, int kVectors = kMaxVectors<typename Arithmetic::T>,
-          int kRows = TileRows<typename Arithmetic::T>(kVectors)>
+template <class Arithmetic, int kVectors = kMaxVectors<Arithmetic>,
+          int kRows = TileRows<Arithmetic>(kVectors)>
 void AddTiles(ProductKernels& kernels) {
   using T = typename Arithmetic::T;
   kernels.tile[kRows - 1][kVectors - 1] = MultiplyTiles<Arithmetic, kRows, kVectors>;
-  kernels.tile_rows[kVectors - 1] = TileRows<T>(kVectors);
-  static_assert(kRowsOfAllTiles % TileRows<T>(kVectors) == 0);
+  kernels.tile_rows[kVectors - 1] = TileRows<Arithmetic>(kVectors);
+  static_assert(kRowsOfAllTiles % TileRows<Arithmetic>(kVectors) == 0);
   if constexpr (kRows > 1) {
     AddTiles<Arithmetic, kVectors, kRows - 1>(kernels);
   } else if constexpr (kVectors > 1) {
@@ -187,7 +201,8 @@ void AddTiles(ProductKernels& kernels) {
     kernels.element_bytes = sizeof(T);
     kernels.lanes = kLanes * sizeof(float) / sizeof(T);
     kernels.tile_vectors = kTileVectors;
-    kernels.max_tile_vectors = kMaxVectors<T>;
+    kernels.max_tile_vectors = kMaxVectors<Arithmetic>;
+    kernels.slowness = 1;
     kernels.channels_per_element = 1;
   }
 }

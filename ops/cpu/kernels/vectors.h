@@ -10,6 +10,9 @@
 #include "hwy/highway.h"
 #include "ops/cpu/kernels/kernels.h"
 
+// One that comes with these compilers knows the dot products of AVX-VNNI and AVX-512 BF16.
+#define CONVXLA_HAS_RECENT_ASSEMBLER (HWY_COMPILER_GCC_ACTUAL >= 1100 || HWY_COMPILER_CLANG >= 1200)
+
 #define CONVXLA_UNROLL _Pragma("GCC unroll 32")
 
 HWY_BEFORE_NAMESPACE();
@@ -28,6 +31,7 @@ constexpr bool kNativeHalf = kLanes >= 8 || HWY_ARCH_ARM_A64;
 // Defined by the kernel files, one each.
 void AddProductKernels(Kernels& kernels);
 void AddInt8Kernels(Kernels& kernels);
+void AddBfloat16Kernels(Kernels& kernels);
 void AddElementwiseKernels(ElementwiseKernels& kernels);
 void RunChain(const Chain& chain);
 void AddWindowKernels(ElementwiseKernels& kernels);

@@ -2,6 +2,7 @@
 #include "ops/cpu/algorithms.h"
 #include "ops/cpu/direct/direct_filter_job.h"
 #include "ops/cpu/direct/direct_job.h"
+#include "ops/cpu/instruction_set.h"
 #include "ops/cpu/winograd/winograd_filter_job.h"
 #include "ops/cpu/winograd/winograd_job.h"
 
@@ -18,7 +19,7 @@ class WinogradJobs final : public Jobs<Job> {
   WinogradJobs(const Problem& problem, const Resources& resources, int points,
                WinogradSchedule schedule)
       : Jobs<Job>(problem, resources, points, schedule),
-        repair_(problem, {resources.threads}, /*second_tile=*/false) {
+        repair_(problem, {resources.threads}, &ActiveKernels().f32, /*second_tile=*/false) {
     ScratchLayout scratch;
     scratch.Add(std::max(this->needs_.scratch_bytes, repair_.needs().scratch_bytes));
     flaws_at_ = scratch.Add(Flaws::Bytes(problem));

@@ -47,6 +47,7 @@ class Convolution : public Head {
                             first_element * SizeOf(match_.problem.epilogue.side_type);
     }
     operands.sequel = sequel;
+    operands.padding_value = static_cast<int8_t>(program_[head_].value);
     const bool keeps = call.keeping && call.keeping[filter_];
     primitive_.Run(operands, call.config, call.device, call.scratch,
                    keeps ? &*call.keeping[filter_] : nullptr);

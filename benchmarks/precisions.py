@@ -1,0 +1,37 @@
+"""Whole models in bfloat16 and int8, beside our float32 and peers in the same precision."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import itertools
+import math
+
+from benchmarks.quiet import report_stolen_time
+from benchmarks.workers import OURS, race, workers
+
+_INFERENCE = ("tf_convxla bfloat16", "TensorFlow bfloat16", "tf_convxla int8", "LiteRT int8")
+
+
+@report_stolen_time()
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=["ResNet50", "MobileNetV2"])
+    parser.add_argument("--batches", nargs="+", type=int, default=[1, 8])
+    parser.add_argument("--training", action="store_true")
+    given = parser.parse_args()
+    peers = (OURS, *(peer for peer in _INFERENCE if "int8" not in peer or not given.training))
+    print("Times in ms.\n\n| Network, batch |", " | ".join(peers), "|")
+    print("|---" * (1 + len(peers)) + "|")
+    for batch, name in itertools.product(given.batches, given.models):
+        # Rounding to so few bits leaves nothing of a deep, untrained network's gradient to compare.
+        tolerance = math.inf if given.training else 0.3
+        with contextlib.ExitStack() as stack:
+            request = ("model", name, given.training, batch)
+            times = race(workers(stack, *peers), request, 7, 0.2, 180, tolerance).values()
+        cells = (time if isinstance(time, str) else f"{time * 1e3:.4g}" for time in times)
+        print(f"| {name}, {batch} |", " | ".join(cells), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,108 @@
+// bfloat16 products, summed in float32. Each 32-bit element holds two terms of the sum. Without a
+// dot-product instruction this is slower than widening first, and serves to test the rest.
+#include "ops/cpu/kernels/tile.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace convxla::cpu::CONVXLA_ISA {
+namespace {
+
+using Words = hn::RebindToUnsigned<Floats>;
+
+#if defined(CONVXLA_AVX512_BF16) && CONVXLA_HAS_RECENT_ASSEMBLER
+#define CONVXLA_VDPBF16PS 1
+#else
+#define CONVXLA_VDPBF16PS 0
+#endif
+
+struct PairArithmetic {
+  using T = float;
+  using Out = hwy::bfloat16_t;
+  static constexpr DType kOutType = DType::kBF16;
+  static constexpr bool kExtraRow = false;
+  static HWY_INLINE Vector MulAdd(Vector a, Vector b, Vector sum) {
+#if CONVXLA_VDPBF16PS
+    // Highway has it only in targets that ask for more than Cooper Lake has.
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+#else
+    const hn::Repartition<hwy::bfloat16_t, Floats> pairs;
+    Vector other = hn::Zero(Floats());
+    sum = hn::ReorderWidenMulAccumulate(Floats(), hn::BitCast(pairs, a), hn::BitCast(pairs, b), sum,
+                                        other);
+    return HWY_NATIVE_DOT_BF16 ? sum : hn::RearrangeToOddPlusEven(sum, other);
+#endif
+  }
+};
+
+// Writes `padded` elements, of which the first `count` pair `first` with `second`, or with 0 if
+// that is null.
+void Interleave(const uint16_t* first, const uint16_t* second, int64_t stride, int64_t count,
+                int64_t padded, uint32_t* to) {
+  const Words d;
+  const hn::Rebind<uint16_t, Words> halves;
+  int64_t c = 0;
+  for (; stride == 1 && second && c + kLanes <= count; c += kLanes) {
+    const auto low = hn::PromoteTo(d, hn::LoadU(halves, first + c));
+    const auto high = hn::PromoteTo(d, hn::LoadU(halves, second + c));
+    hn::StoreU(hn::Or(low, hn::ShiftLeft<16>(high)), d, to + c);
+  }
+  for (; c < padded; ++c) {
+    const uint32_t word =
+        c < count ? first[c * stride] | (second ? uint32_t{second[c * stride]} << 16 : 0) : 0;
+    __builtin_memcpy(to + c, &word, sizeof word);
+  }
+}
+
+const uint16_t* Row(const Gather& gather, int64_t row) {
+  return static_cast<const uint16_t*>(gather.from) + row * gather.row_stride;
+}
+
+// Adjacent columns share an element.
+void GatherChannels(const Gather& gather) {
+  for (int64_t r = 0; r < gather.rows; ++r) {
+    const uint16_t* const from = Row(gather, r);
+    char* const to = static_cast<char*>(gather.to) + 4 * r * gather.pitch;
+    if (gather.column_stride == 1) {
+      __builtin_memcpy(to, from, 2 * gather.columns);
+    } else {
+      for (int64_t c = 0; c < gather.columns; ++c)
+        __builtin_memcpy(to + 2 * c, from + c * gather.column_stride, 2);
+    }
+    if (gather.columns % 2) __builtin_memset(to + 2 * gather.columns, 0, 2);
+  }
+}
+
+// Adjacent rows do.
+void PackRows(const Gather& gather, void*) {
+  for (int64_t r = 0; r < gather.rows; r += 2) {
+    Interleave(Row(gather, r), r + 1 < gather.rows ? Row(gather, r + 1) : nullptr,
+               gather.column_stride, gather.columns, gather.padded_columns,
+               static_cast<uint32_t*>(gather.to) + r / 2 * gather.pitch);
+  }
+}
+
+// A value and its partner do.
+void GatherPartners(const Gather& gather) {
+  for (int64_t r = 0; r < gather.rows; ++r) {
+    Interleave(Row(gather, r), Row(gather, r) + gather.partner, gather.column_stride,
+               gather.columns, gather.padded_columns,
+               static_cast<uint32_t*>(gather.to) + r * gather.pitch);
+  }
+}
+
+}  // namespace
+
+void AddBfloat16Kernels(Kernels& kernels) {
+  ProductKernels& pairs = kernels.bf16_channels = {};
+  AddTiles<PairArithmetic>(pairs);
+  pairs.has_dot_instruction = CONVXLA_VDPBF16PS || HWY_NATIVE_DOT_BF16;
+  pairs.slowness = pairs.has_dot_instruction ? 1 : 6;
+  kernels.bf16_images = pairs;
+  kernels.bf16_images.gather = GatherPartners;
+  pairs.channels_per_element = 2;
+  pairs.gather = GatherChannels;
+  pairs.pack = PackRows;
+}
+
+}  // namespace convxla::cpu::CONVXLA_ISA
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,111 @@
+"""Builds the new Keras model."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import keras
+
+from tf_convxla._quantize.arithmetic import conversion, layer_for
+from tf_convxla._quantize.calibration import Grid
+from tf_convxla._quantize.layers import QuantizedMaxPooling2D
+from tf_convxla._quantize.network import Call, Network, Value
+from tf_convxla._quantize.units import Kind, Unit
+
+
+def needed(network: Network, units: Sequence[Unit], int8: Collection[Unit]) -> list[Unit]:
+    """Without the paddings that int8 units have taken in."""
+    wanted, kept = set(network.outputs), []
+    for unit in reversed(units):
+        if wanted.intersection(unit.calls[-1].outputs):
+            kept.append(unit)
+            wanted.update(unit.inputs if unit in int8 else _inputs_of(unit.calls))
+    return kept[::-1]
+
+
+def _inputs_of(calls: Sequence[Call]) -> list[Value]:
+    return [value for call in calls for value in call.inputs]
+
+
+class Assembly:
+    def __init__(self, network: Network, grids: Mapping[Value, Grid]) -> None:
+        self._network, self._grids = network, grids
+        self._names: set[str] = set()
+        self._copies: dict[int, Any] = {}
+        self._floats: dict[Value, Any] = {
+            value: keras.Input(batch_shape=x.shape, dtype=x.dtype, name=self._name(x.name))
+            for value, x in zip(network.inputs, network.graph.inputs, strict=True)
+        }
+        self._integers: dict[Value, Any] = {}
+
+    def build(self, units: Sequence[Unit], int8: Collection[Unit], name: str) -> keras.Model:
+        network, graph = self._network, self._network.graph
+        read_as_int8 = {value for unit in int8 for value in unit.int8_inputs}
+        for unit in units:
+            if unit in int8:
+                self._add_int8(unit, unit.output in read_as_int8)
+                continue
+            for call in unit.calls:
+                self._floats.update(self._add_copy(call, self._float))
+        outputs = [self._as_type(self._float(value), value.dtype) for value in network.outputs]
+        inputs = [self._floats[value] for value in network.inputs]
+        return keras.Model(
+            keras.tree.pack_sequence_as(graph._inputs_struct, inputs),
+            keras.tree.pack_sequence_as(graph._outputs_struct, outputs),
+            name=name,
+        )
+
+    @staticmethod
+    def _as_type(x: Any, dtype: str) -> Any:
+        return x if x.dtype == dtype else keras.ops.cast(x, dtype)
+
+    def _name(self, name: str) -> str:
+        """Nested models may have used one twice."""
+        while name in self._names:
+            name += "_"
+        self._names.add(name)
+        return name
+
+    def _float(self, value: Value) -> Any:
+        if value not in self._floats:
+            layer = conversion(self._grids[value], None, self._name("to_float"))
+            self._floats[value] = layer(self._integers[value])
+        return self._floats[value]
+
+    def _integer(self, value: Value) -> Any:
+        if value not in self._integers:
+            layer = conversion(None, self._grids[value], self._name("to_int8"))
+            self._integers[value] = layer(self._floats[value])
+        return self._integers[value]
+
+    def _add_copy(self, call: Call, tensor_of: Any) -> dict[Value, Any]:
+        original = call.operation
+        if id(original) not in self._copies:
+            config = {**original.get_config(), "name": self._name(original.name)}
+            self._copies[id(original)] = type(original).from_config(config)
+        copy = self._copies[id(original)]
+        outputs = call.apply(copy, tensor_of)
+        if isinstance(copy, keras.Layer):
+            copy.set_weights(original.get_weights())
+            if hasattr(copy, "finalize_state"):
+                copy.finalize_state()
+        return dict(zip(call.outputs, outputs, strict=True))
+
+    def _add_int8(self, unit: Unit, gives_int8: bool) -> None:
+        output, inputs = unit.output, list(map(self._integer, unit.int8_inputs))
+        grids = [self._grids[value] for value in unit.int8_inputs]
+        if unit.reads_float:
+            inputs.insert(0, self._float(unit.inputs[0]))
+        if unit.kind == Kind.MOVE:
+            (moved,) = self._add_copy(unit.calls[0], self._integer).values()
+            moved._dtype = "int8"  # Keras takes a layer's result to have the layer's own type.
+            self._integers[output] = moved
+        elif unit.kind == Kind.MAX_POOL and unit.geometry:
+            name = self._name(unit.name)
+            pooling = QuantizedMaxPooling2D(unit.window, unit.geometry, grids[0].zero, name=name)
+            self._integers[output] = pooling(*inputs)
+        else:
+            grid = self._grids[output] if gives_int8 else None
+            layer = layer_for(unit, grids, grid, self._name(unit.name))
+            (self._integers if gives_int8 else self._floats)[output] = layer(*inputs)
