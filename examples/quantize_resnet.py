@@ -43,7 +43,9 @@ def crops(paths: Sequence[str | Path], each: int) -> np.ndarray:
 
 
 def main() -> None:
-    samples = [Path(skimage.data_dir, name) for name in _SAMPLES] + load_sample_images().filenames
+    samples = [
+        Path(skimage.__file__).parent / "data" / name for name in _SAMPLES
+    ] + load_sample_images().filenames
     paths = sys.argv[1:] or samples
     if len(paths) < 2:
         raise SystemExit("Give at least two photographs: one to calibrate, and one to test.")

@@ -17,7 +17,7 @@ $(OUT)/int8_dot.o: ops/cpu/kernels/int8.cc
 	$(COMPILE) $(KERNEL) -march=armv8.2-a+dotprod -DCONVXLA_ISA=neon_dot -o $@ $<
 
 $(OUT)/bfloat16_dot.o: ops/cpu/kernels/bfloat16.cc
-	$(COMPILE) $(KERNEL) -march=armv8.2-a+crypto+fp16+dotprod+bf16 -DCONVXLA_ISA=neon_bf16 -o $@ $<
+	$(COMPILE) $(KERNEL) -march=armv8.2-a -DCONVXLA_NEON_BF16 -DCONVXLA_ISA=neon_bf16 -o $@ $<
 
 $(OUT)/%.o: %.cc
 	@mkdir -p $(@D)

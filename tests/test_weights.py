@@ -175,3 +175,21 @@ def test_what_is_saved_after_a_call_has_only_stock_ops(tmp_path):
     loaded = tf.saved_model.load(str(tmp_path))
     assert_close(loaded.call(X), expected)
     assert_close(loaded.signatures["serving_default"](X)["output_0"], expected)
+
+
+@pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16"])
+def test_mixed_precision_fuses_its_norm_and_keeps_its_filter(policy):
+    stack = [
+        keras.layers.Conv2D(16, 3, dtype=policy),
+        keras.layers.BatchNormalization(dtype=policy),
+        keras.layers.ReLU(dtype=policy),
+    ]
+    model, x = keras.Sequential([keras.Input((8, 8, 16)), *stack]), normal(2, 8, 8, 16)
+    function = tf.function(lambda x: model(x))
+    expected = function(x)
+    tf_convxla.enable()
+    assert "Cast" not in ops_run(function, x)
+    assert_close(function(x), expected, "bf16")
+    (record,) = autotune.results()
+    assert "scale=channel,bias,act=relu" in record.problem
+    assert autotune.stats().kept_filters == 1

@@ -21,11 +21,11 @@ class _Int8Layer(keras.layers.Layer):
     def __init__(self, geometry: Sequence[Any] | None, **keywords: Any) -> None:
         super().__init__(**{"dtype": "float32", **keywords, "trainable": False}, autocast=False)
         self.supports_jit = False  # Its ops have kernels only for the CPU.
-        self._fields = tuple(geometry or ((1,), (1,), "VALID"))
+        self._fields = tuple(geometry or Geometry((1,), (1,), "VALID"))
 
     @property
     def geometry(self) -> Geometry:
-        return Geometry(*(f if isinstance(f, str | bool) else tuple(f) for f in self._fields))
+        return Geometry._make(f if isinstance(f, str | bool) else tuple(f) for f in self._fields)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "geometry": list(self.geometry)}
@@ -52,7 +52,7 @@ class Quantized(_Int8Layer):
         super().__init__(geometry, **keywords)
         self.out_dtype, self.numbers, self.float_filter = out_dtype, dict(numbers), float_filter
         filter_dtype = "float32" if float_filter else "int8"
-        self.filter = filter_shape and self._add("filter", tuple(filter_shape), filter_dtype)
+        self.filter: Any = filter_shape and self._add("filter", tuple(filter_shape), filter_dtype)
         self.scale = self._add("scale", (channels,), "float32")
         self.bias = self._add("bias", (channels,), "float32")
         self.built = True

@@ -25,7 +25,7 @@ _ARITHMETIC = (Kind.CONVOLUTION, Kind.ARITHMETIC)
 
 def _relative_error(actual: Any, expected: Any) -> float:
     actual, expected = (np.asarray(x, np.float64) for x in (actual, expected))
-    return float(np.linalg.norm(actual - expected) / max(np.linalg.norm(expected), 1e-30))
+    return float(np.linalg.norm(actual - expected) / (np.linalg.norm(expected) + 1e-30))
 
 
 def _choose(found: Sequence[Unit], excluded: set[Unit]) -> list[Unit]:

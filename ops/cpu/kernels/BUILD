@@ -29,7 +29,7 @@ kernels_for("avx512_bf16", AVX512 + ["-DCONVXLA_AVX512_BF16"], only = "bfloat16.
 
 kernels_for("neon_dot", ["-march=armv8.2-a+dotprod"], only = "int8.cc")
 
-kernels_for("neon_bf16", ["-march=armv8.2-a+crypto+fp16+dotprod+bf16"], only = "bfloat16.cc")
+kernels_for("neon_bf16", ["-march=armv8.2-a", "-DCONVXLA_NEON_BF16"], only = "bfloat16.cc")
 
 config_setting(
     name = "x86_64",

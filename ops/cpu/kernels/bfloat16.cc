@@ -8,10 +8,12 @@ namespace {
 
 using Words = hn::RebindToUnsigned<Floats>;
 
+// Highway has these instructions only with later compilers, and in targets that ask for more.
 #if defined(CONVXLA_AVX512_BF16) && CONVXLA_HAS_RECENT_ASSEMBLER
-#define CONVXLA_VDPBF16PS 1
-#else
-#define CONVXLA_VDPBF16PS 0
+#define CONVXLA_DOT "vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw)
+#elif defined(CONVXLA_NEON_BF16) && CONVXLA_HAS_RECENT_ASSEMBLER
+#define CONVXLA_DOT \
+  ".arch_extension bf16\n bfdot %0.4s, %1.8h, %2.8h" : "+w"(sum.raw) : "w"(a.raw), "w"(b.raw)
 #endif
 
 struct PairArithmetic {
@@ -20,9 +22,8 @@ struct PairArithmetic {
   static constexpr DType kOutType = DType::kBF16;
   static constexpr bool kExtraRow = false;
   static HWY_INLINE Vector MulAdd(Vector a, Vector b, Vector sum) {
-#if CONVXLA_VDPBF16PS
-    // Highway has it only in targets that ask for more than Cooper Lake has.
-    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#if defined(CONVXLA_DOT)
+    asm volatile(CONVXLA_DOT);
     return sum;
 #else
     const hn::Repartition<hwy::bfloat16_t, Floats> pairs;
@@ -95,7 +96,9 @@ void GatherPartners(const Gather& gather) {
 void AddBfloat16Kernels(Kernels& kernels) {
   ProductKernels& pairs = kernels.bf16_channels = {};
   AddTiles<PairArithmetic>(pairs);
-  pairs.has_dot_instruction = CONVXLA_VDPBF16PS || HWY_NATIVE_DOT_BF16;
+#if defined(CONVXLA_DOT)
+  pairs.has_dot_instruction = true;
+#endif
   pairs.slowness = pairs.has_dot_instruction ? 1 : 6;
   kernels.bf16_images = pairs;
   kernels.bf16_images.gather = GatherPartners;
