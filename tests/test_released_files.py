@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 from calls import ROOT
-from reference import KINDS, Case, assert_close
+from reference import KINDS, Case, assert_close, relative_error
 
 import tf_convxla
 from tf_convxla import _engine, autotune
@@ -58,3 +58,10 @@ def test_a_1d_layer_that_was_tuned_with_a_height_is_not_tuned_again(tmp_path):
     tf_convxla.enable()
     tf.function(lambda: tf.nn.relu(tf.nn.conv1d(x, w, 1, "SAME")))()
     assert (autotune.stats().hits, autotune.stats().misses) == (1, 0)
+
+
+def test_a_quantized_model():
+    model = keras.models.load_model(DATA / "quantized_v1.keras")
+    expected = np.load(DATA / "quantized_v1_result.npy")
+    # The first layer is in float, so another processor may round a value to the next step.
+    assert relative_error(model(IMAGE), expected) < 5e-3

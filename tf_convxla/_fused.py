@@ -27,8 +27,9 @@ _OPTIONAL = {
 
 @dataclasses.dataclass
 class Epilogue:
-    """activation(conv_scale * channel_scale * conv
-    + side_input_scale * side_scale * side_input + bias)
+    """What follows the convolution in a ConvxlaFusedConv, which is the activation of
+
+        conv_scale * channel_scale * conv + side_input_scale * side_scale * side_input + bias
 
     The first four are tensors or None; all but the side input are in `vector_type`.
     """
