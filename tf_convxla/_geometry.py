@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import numbers
 import operator
@@ -27,11 +28,20 @@ class Geometry(NamedTuple):
 
     @classmethod
     def of(cls, op: Any) -> Geometry:
-        values = (op.get_attr(name) for name in cls._fields)
-        return cls._make(
-            v.decode() if isinstance(v, bytes) else tuple(v) if isinstance(v, list) else v
-            for v in values
-        )
+        values = {}
+        for name in cls._fields:
+            # An eager tape has only the attributes that were passed.
+            with contextlib.suppress(KeyError):
+                v = op.get_attr(name)
+                values[name] = (
+                    v.decode() if isinstance(v, bytes) else tuple(v) if isinstance(v, list) else v
+                )
+        return cls(**values)
+
+    def changed_attributes(self) -> tuple[Any, ...]:
+        """Name, value, name, value and so on, without those that have their defaults."""
+        pairs = self._asdict().items() - self._field_defaults.items()
+        return tuple(part for pair in sorted(pairs) for part in pair)
 
     @property
     def rank(self) -> int:

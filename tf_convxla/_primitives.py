@@ -6,17 +6,41 @@ import functools
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.eager import context
+from tensorflow.python import pywrap_tfe
+from tensorflow.python.eager import context, core
+from tensorflow.python.framework.ops import raise_from_not_ok_status
 
 from tf_convxla import _export, _stock
 from tf_convxla._geometry import Geometry
 from tf_convxla._library import ops
 
+_WRAPPERS = {
+    "ConvxlaConv": ops.convxla_conv,
+    "ConvxlaConvBackpropInput": ops.convxla_conv_backprop_input,
+    "ConvxlaConvBackpropFilter": ops.convxla_conv_backprop_filter,
+}
+_changed_attributes = functools.lru_cache(maxsize=1024)(Geometry.changed_attributes)
+
+
+def _run(op: str, inputs: tuple[Any, ...], geometry: Geometry, name: str | None) -> tf.Tensor:
+    """Eagerly, leaves out the attributes that have their defaults, which the op's generated
+    wrapper would pass. Parsing them takes over a quarter of a small convolution's time."""
+    if tf.executing_eagerly():
+        try:
+            return pywrap_tfe.TFE_Py_FastPathExecute(
+                context.context(), op, name, *inputs, *_changed_attributes(geometry)
+            )
+        except core._NotOkStatusException as error:
+            raise_from_not_ok_status(error, name)
+        except core._FallbackException:
+            pass  # An input that is no tensor yet.
+    return _WRAPPERS[op](*inputs, *geometry, name=name)
+
 
 def forward(input: Any, filters: Any, geometry: Geometry, name: str | None = None) -> tf.Tensor:
     if _export.is_active():
         return _stock.forward(input, filters, geometry, name)
-    return ops.convxla_conv(input, filters, *geometry, name=name)
+    return _run("ConvxlaConv", (input, filters), geometry, name)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -46,7 +70,7 @@ def backprop_input(
     sizes = _sizes("input_sizes", input_sizes)
     if _export.is_active():
         return _stock.backprop_input(sizes, filters, out_backprop, geometry, name)
-    return ops.convxla_conv_backprop_input(sizes, filters, out_backprop, *geometry, name=name)
+    return _run("ConvxlaConvBackpropInput", (sizes, filters, out_backprop), geometry, name)
 
 
 def backprop_filter(
@@ -55,4 +79,4 @@ def backprop_filter(
     sizes = _sizes("filter_sizes", filter_sizes)
     if _export.is_active():
         return _stock.backprop_filter(input, sizes, out_backprop, geometry, name)
-    return ops.convxla_conv_backprop_filter(input, sizes, out_backprop, *geometry, name=name)
+    return _run("ConvxlaConvBackpropFilter", (input, sizes, out_backprop), geometry, name)
