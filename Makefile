@@ -10,7 +10,7 @@ PYTEST := -m pytest --numprocesses=2 --dist=worksteal
 CXX_FILES = $(shell find ops tests benchmarks -name '*.cc' -o -name '*.h')
 export TF_CPP_MIN_LOG_LEVEL ?= 3
 
-.PHONY: demo build wheel test lint sanitize test-install test-tensorflow-2.21 test-aarch64 bench format clean
+.PHONY: demo build wheel test lint sanitize test-install test-tensorflow-2.21 test-aarch64 test-rocm bench format clean
 
 demo: build
 	$(BIN)/python -m examples.train_digits
@@ -24,7 +24,7 @@ wheel: $(VENV)/.wheel
 
 test: $(VENV)/.tests
 	$(BIN)/python pip_package/build_native.py //tests:libconvxla_testing.so //tests:libgpu_double.so
-	$(BIN)/python $(PYTEST) --ignore=tests/on_gpu
+	$(BIN)/python $(PYTEST) --ignore=tests/on_gpu --ignore=tests/rocm
 	$(BIN)/python tests/gpu_double/run.py $(PYTEST) tests/on_gpu
 
 lint: $(VENV)/.tests
@@ -55,6 +55,15 @@ test-tensorflow-2.21:
 # Needs aarch64-linux-gnu-g++ and qemu-aarch64.
 test-aarch64: $(VENV)/.base
 	$(MAKE) -j2 -f tests/aarch64.mk PYTHON=$(BIN)/python
+
+# Needs Debian's apt, and 5 GB in build/rocm.
+test-rocm: $(VENV)/.tests build/rocm/tree/.complete
+	$(BIN)/python tests/rocm/run.py $(PYTEST) tests/rocm
+
+build/rocm/tree/.complete: tests/rocm/fetch.py
+	rm -rf $(@D)
+	$(PYTHON) $< $(@D)
+	touch $@
 
 bench: build $(VENV)/.peers
 	$(BAZEL) run $(TF_CONVXLA_BAZEL_OPTIONS) //benchmarks:limits

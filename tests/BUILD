@@ -10,15 +10,25 @@ cc_library(
     deps = ["//ops/gpu/algorithms"],
 )
 
+cc_library(
+    name = "host_compiler",
+    srcs = ["native/host_compiler.cc"],
+    hdrs = ["native/host_compiler.h"],
+    copts = COPTS + ["-O1"],
+    linkopts = ["-ldl"],
+    visibility = ["//tests/rocm:__pkg__"],
+    deps = [":emulator"],
+)
+
 # NVIDIA's driver and libraries, for a TensorFlow that has no GPU. See gpu_double/machine.h.
 cc_binary(
     name = "libgpu_double.so",
     srcs = glob(["gpu_double/*.cc", "gpu_double/*.h"]) if HAS_CUDA_HEADERS else [],
     copts = COPTS + ["-O1", "-Wno-deprecated-declarations"],
     # TensorFlow exports the same names.
-    linkopts = ["-Wl,-Bsymbolic", "-Wl,-soname,libgpu_double.so", "-ldl"],
+    linkopts = ["-Wl,-Bsymbolic", "-Wl,-soname,libgpu_double.so"],
     linkshared = True,
-    deps = [":emulator", "@tensorflow//:cuda_headers"],
+    deps = [":host_compiler", "@tensorflow//:cuda_headers"],
 )
 
 # What the Python tests need beyond the product. It is never part of the wheel.

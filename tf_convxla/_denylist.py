@@ -14,7 +14,7 @@ _FIELDS = {"problem", "device", "versions", "algorithms"}
 def _warn_if_unknown(name: str, source: str) -> None:
     """It is no error, as the list may be shared with another version or build."""
     names = _engine.call("algorithm_names")
-    if name not in names and not re.match(r"cudnn_n(hwc|chw)_e\d", name):
+    if name not in names and not re.match(r"(cudnn|miopen)_n(hwc|chw)_[es]\d", name):
         guess = "".join(f"; did you mean {n!r}?" for n in difflib.get_close_matches(name, names, 1))
         warnings.warn(f"tf_convxla: {source}: no algorithm is called {name!r}{guess}", stacklevel=1)
 

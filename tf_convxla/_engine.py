@@ -50,6 +50,7 @@ _SIGNATURES: dict[str, list[Any]] = {
     "algorithm_names": [],
     "cpu_info": [],
     "gpu_info": [],
+    "use_gpu_back_end": [c_char_p],
     "add_library_folder": [c_char_p],
     "set_instruction_set": [c_char_p],
     "stats": [],

@@ -171,9 +171,17 @@ bool Pick(const PickerInput& input, Device& device, Record& record) {
   std::stable_sort(order.begin(), order.end(),
                    [&](size_t a, size_t b) { return candidates[a].cost < candidates[b].cost; });
   std::optional<size_t> winner = order.front();
+  // On a GPU, CheckChoice() sees to one that has no rival.
+  const bool unrivalled =
+      device.description().is_gpu &&
+      (order.size() == 1 || candidates[order[1]].cost > kHopelessCost * candidates[order[0]].cost);
+  if (input.level == 0 || unrivalled) {
+    record.algorithm = candidates[*winner].name;
+    return true;
+  }
   try {
-    if (input.level > 0) winner = Race(input, device, record.candidates).Run(order);
-    record.timed = input.level > 0;
+    winner = Race(input, device, record.candidates).Run(order);
+    record.timed = true;
   } catch (const Error& error) {
     // With no room for test buffers, the cost model's choice is better than none.
     if (error.code() != ErrorCode::kResourceExhausted) throw;

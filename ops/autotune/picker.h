@@ -23,7 +23,7 @@ struct PickerInput {
 // Fills in the algorithm, the outcomes and `timed`. The algorithm is empty if none survived.
 // Level 0 takes the candidate of least cost; 1 times on zeros; 2 and 3 on random data; 4 also
 // checks redzones and results. Without the memory for that, it picks and records as at level 0, and
-// returns false.
+// returns false. On a GPU, a candidate that has no rival is not run.
 bool Pick(const PickerInput& input, Device& device, Record& record);
 
 // Gives the record's algorithm the checks of level 4. One that fails gives way to the next best.

@@ -36,7 +36,7 @@ struct Record {
   bool loaded = false;  // From a tuning file.
   // The timing was put off until it is likely to pay. Meanwhile the cost model's choice stands.
   bool postponed = false;
-  bool checked = false;      // Below level 4: whether the algorithm has passed that level's checks.
+  bool checked = false;      // Unless timed at level 4: whether it has passed that level's checks.
   bool kept_filter = false;  // Whether it is for a filter that is prepared ahead.
 };
 

@@ -16,9 +16,12 @@ namespace convxla {
 struct DeviceDescription {
   std::string name;      // Processor and instruction set, or GPU model.
   std::string versions;  // Of this engine and of the libraries that it calls.
+  // Its memory is not the host's, and it is tuned to exact shapes, at once. Whose GPU it is shows
+  // only in ops/gpu.
   bool is_gpu = false;
   int ordinal = 0;
-  int compute_capability = 0;  // 80 for sm_80.
+  bool has_bfloat16 = true;    // If not, its libraries are given float32.
+  int compute_capability = 0;  // NVIDIA's: 80 for sm_80.
   int multiprocessors = 1;
   int shared_bytes = 48 << 10;  // The most that a block may have.
 };

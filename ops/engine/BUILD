@@ -26,11 +26,13 @@ convxla_library(
         "//ops/cpu/winograd",
         "//ops/gpu/algorithms",
         "//ops/gpu/cuda",
+        "//ops/gpu/rocm",
+        "//ops/gpu/runtime",
         "//ops/plan",
     ],
 )
 
-# The one copy of the engine in a process. It needs neither TensorFlow nor CUDA to load.
+# The one copy of the engine in a process. It needs neither TensorFlow nor a GPU's libraries to load.
 cc_binary(
     name = "libconvxla_engine.so",
     copts = COPTS,

@@ -8,8 +8,9 @@
 #include "ops/core/problem_text.h"
 #include "ops/cpu/instruction_set.h"
 #include "ops/engine/engine.h"
+#include "ops/engine/gpu_back_ends.h"
 #include "ops/engine/tuner.h"
-#include "ops/gpu/cuda/cuda_device.h"
+#include "ops/gpu/runtime/library.h"
 
 namespace convxla {
 namespace {
@@ -118,7 +119,7 @@ const char* convxla_candidates(const char* text, const ConvxlaOptions* options) 
 
 const char* convxla_algorithm_names() {
   return Answer([] {
-    std::vector<std::string> names = cuda::AlgorithmNames();
+    std::vector<std::string> names = GpuAlgorithmNames();
     for (const auto& algorithm : MakeCpuDevice({}, nullptr)->Algorithms({}, {}))
       names.push_back(algorithm->name());
     return json::Array(names, [](const std::string& name) { return json::String(name); });
@@ -141,10 +142,14 @@ const char* convxla_cpu_info() {
   });
 }
 
-const char* convxla_gpu_info() { return Answer(cuda::Survey); }
+const char* convxla_gpu_info() { return Answer(SurveyGpu); }
+
+const char* convxla_use_gpu_back_end(const char* name) {
+  return Answer([&] { UseGpuBackEnd(name); });
+}
 
 const char* convxla_add_library_folder(const char* folder) {
-  return Answer([&] { cuda::AddLibraryFolder(folder); });
+  return Answer([&] { gpu::AddLibraryFolder(folder); });
 }
 
 const char* convxla_set_instruction_set(const char* name) {

@@ -27,7 +27,7 @@ typedef struct {
   // Without it, everything runs on the calling thread.
   int32_t threads;
   void (*schedule)(void (*task)(void*), void* argument);
-  void* stream;  // On GPU.
+  void* stream;  // On GPU: a CUstream or a hipStream_t.
   // The device memory that algorithms may use, aligned to 64 bytes. If null, the engine allocates.
   void* scratch;
   int64_t scratch_bytes;
@@ -41,12 +41,14 @@ const char* convxla_run(const char* problem, const ConvxlaOperands* operands,
                         const ConvxlaOptions* options);
 // Each algorithm's scratch or reason for refusal.
 const char* convxla_candidates(const char* problem, const ConvxlaOptions* options);
-// The names of all algorithms, on any device, but for cuDNN's engines, whose names begin "cudnn_".
+// The names of all algorithms, on any device, but for those that begin "cudnn_" and "miopen_".
 const char* convxla_algorithm_names(void);
 const char* convxla_cpu_info(void);
-// The CUDA libraries and GPU that were found, or why not.
+// The GPU back end, and its libraries and GPU that were found, or why not.
 const char* convxla_gpu_info(void);
-// Where to look for CUDA libraries, before the loader's own path.
+// "CUDA" or "ROCm". By default it is the first of those whose libraries are found.
+const char* convxla_use_gpu_back_end(const char* name);
+// Where to look for a GPU's libraries, before the loader's own path.
 const char* convxla_add_library_folder(const char* folder);
 const char* convxla_set_instruction_set(const char* name);
 

@@ -12,9 +12,9 @@
 
 namespace convxla {
 
-// Without an allocator, a device takes its memory from the C library or the CUDA driver.
+// Without an allocator, a device takes its memory from the C library or the GPU's driver.
 std::unique_ptr<Device> MakeCpuDevice(ThreadPool pool, Allocator allocator);
-// `stream` is a CUstream. Its context, or else the first GPU's, is used.
+// `stream` is one of the back end in use.
 std::unique_ptr<Device> MakeGpuDevice(void* stream, Allocator allocator);
 
 // For callers that have only a problem's text, and nowhere to keep its primitive. The calling
@@ -38,8 +38,10 @@ void MaxPoolInt8(const Problem& problem, int8_t padding, const void* input, void
 // The setting kept_filter_limit.
 int64_t KeptBytesLimit();
 
+// "CUDA" or "ROCm". Until this is called, it is the first of those whose libraries are found.
+void UseGpuBackEnd(std::string_view name);
 // Why this build or the libraries that it finds cannot serve a GPU, or "". It starts no driver.
-const std::string& GpuRefusal();
+std::string GpuRefusal();
 
 // Adds a CPU algorithm for the rest of the process. No convolution may be running.
 void RegisterCpuAlgorithm(std::shared_ptr<const Algorithm> algorithm);

@@ -1,11 +1,10 @@
-// The devices and their algorithms.
+// The CPU's algorithms.
 #include <algorithm>
 
 #include "ops/cpu/algorithms.h"
 #include "ops/cpu/cpu_device.h"
 #include "ops/engine/engine.h"
 #include "ops/engine/settings.h"
-#include "ops/gpu/cuda/cuda_device.h"
 
 namespace convxla {
 namespace {
@@ -48,15 +47,6 @@ void RegisterCpuAlgorithm(std::shared_ptr<const Algorithm> algorithm) {
 
 std::unique_ptr<Device> MakeCpuDevice(ThreadPool pool, Allocator allocator) {
   return std::make_unique<cpu::CpuDevice>(CpuAlgorithms(), std::move(pool), std::move(allocator));
-}
-
-const std::string& GpuRefusal() {
-  static const auto* const refusal = new std::string(cuda::Refusal());
-  return *refusal;
-}
-
-std::unique_ptr<Device> MakeGpuDevice(void* stream, Allocator allocator) {
-  return cuda::MakeDevice(stream, std::move(allocator));
 }
 
 }  // namespace convxla

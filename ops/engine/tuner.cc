@@ -21,7 +21,7 @@ bool Suffices(const Record& record, int level) {
 // Engines of a GPU's libraries have given wrong results, so only level 0 runs one unchecked.
 bool NeedsCheck(const Record& record, const Planner& planner) {
   return planner.device().description().is_gpu && planner.settings().level > 0 &&
-         record.level < 4 && !record.checked && !record.is_default;
+         !(record.timed && record.level == 4) && !record.checked && !record.is_default;
 }
 
 Candidate AsCandidate(const std::string& name, const Plan& plan, Device& device) {
@@ -45,6 +45,13 @@ const Outcome* OutcomeOf(const Record* record, const std::string& name) {
   const auto found = std::find_if(record->candidates.begin(), record->candidates.end(),
                                   [&](const Outcome& outcome) { return outcome.name == name; });
   return found == record->candidates.end() ? nullptr : &*found;
+}
+
+// Whether the default algorithm won only because the others failed. On a GPU it is far slower.
+bool FellToDefault(const Record& record, const Device& device) {
+  return device.description().is_gpu && record.algorithm == device.DefaultAlgorithms().front() &&
+         std::any_of(record.candidates.begin(), record.candidates.end(),
+                     [](const Outcome& outcome) { return outcome.failed(); });
 }
 
 // When the picker is left with nothing: the device's general algorithm, whatever the denylist says,
@@ -175,6 +182,10 @@ Tuner::Choice Tuner::Tune(const Problem& problem, const Planner& planner, bool p
   Choice choice{{}, cache_.Insert(record), !complete};
   if (planner.settings().strict && HasFault(record))
     Fail(ErrorCode::kInternal, "strict mode: ", faults);
+  if (FellToDefault(record, device)) {
+    Log(Concat("warning: the other algorithms failed for ", ToString(problem),
+               "; using the default, ", record.algorithm));
+  }
   if (record.algorithm.empty()) {
     choice.plan = Default(record, planner);
     record.algorithm = choice.plan.algorithm->name();

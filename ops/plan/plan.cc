@@ -5,7 +5,6 @@
 #include "ops/core/arithmetic.h"
 #include "ops/core/error.h"
 #include "ops/core/problem_text.h"
-#include "ops/plan/layout.h"
 #include "ops/plan/matrix_product.h"
 
 namespace convxla {
@@ -90,7 +89,8 @@ std::optional<Problem> Lower(const Problem& problem, const Algorithm::Traits& tr
                              const DeviceDescription& device) {
   std::optional<Problem> inner = traits.matrix_product ? AsMatrixProduct(problem) : problem;
   if (!inner) return inner;
-  if (!traits.any_type) inner->type = ComputeType(problem, device);
+  if (problem.type == DType::kBF16 && !device.has_bfloat16 && !traits.any_type)
+    inner->type = DType::kF32;
   if (inner->type != problem.type) {
     inner->epilogue.out_type = inner->epilogue.side_type = inner->type;
   }

@@ -1,19 +1,13 @@
 // Compiling, loading and launching kernels. An image from this NVRTC names a library for the host.
 #include <cuda_runtime_api.h>
-#include <dlfcn.h>
 #include <elf.h>
 #include <nvrtc.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <cstring>
-#include <filesystem>
-#include <fstream>
 #include <vector>
 
 #include "tests/gpu_double/machine.h"
-#include "tests/native/emulator.h"
+#include "tests/native/host_compiler.h"
 
 using namespace gpu_double;
 
@@ -32,52 +26,9 @@ struct _nvrtcProgram {
 
 namespace {
 
-constexpr std::string_view kImageMark = "host library ";
-
-// What the kernels' text lacks, as it has no includes.
-constexpr char kBefore[] = R"(#include <math.h>
-#define __global__
-#define __grid_constant__
-#define __launch_bounds__(threads)
-namespace convxla {
-enum class DType {};
-double LoadElement(const void*, DType, long);
-void StoreElement(void*, DType, long, double);
-}
-)";
-constexpr char kAfter[] = R"(
-extern "C" void body(const Kernel::Arguments* arguments) { Kernel::Run(*arguments); }
-extern "C" const unsigned long argument_bytes = sizeof(Kernel::Arguments);
-)";
-
-bool Succeeds(std::vector<std::string> command) {
-  std::vector<char*> words;
-  for (std::string& word : command) words.push_back(word.data());
-  words.push_back(nullptr);
-  pid_t child;
-  int status;
-  return !posix_spawnp(&child, words[0], nullptr, nullptr, words.data(), environ) &&
-         waitpid(child, &status, 0) == child && status == 0;
-}
-
-// The libraries stay beside the name that the double was opened under, for later processes.
 nvrtcResult Compile(_nvrtcProgram& program) {
-  Dl_info self;
-  dladdr(kBefore, &self);
-  const std::string text = kBefore + program.source + kAfter;
-  const std::string path = std::filesystem::path(self.dli_fname)
-                               .replace_filename(std::to_string(std::hash<std::string>()(text)));
-  program.image = std::string(kImageMark) + path;
-  if (std::filesystem::exists(path)) return NVRTC_SUCCESS;
-  const std::string draft = path + "-" + std::to_string(gettid()), source = draft + ".cc";
-  std::ofstream(source) << text;
-  if (!Succeeds({"c++", "-std=c++17", "-O1", "-w", "-ffp-contract=off", "-fno-strict-aliasing",
-                 "-shared", "-fPIC", source, self.dli_fname, "-o", draft})) {
-    return NVRTC_ERROR_COMPILATION;
-  }
-  std::filesystem::rename(draft, path);
-  std::filesystem::remove(source);
-  return NVRTC_SUCCESS;
+  program.image = convxla::testing::CompileForHost(program.source);
+  return program.image.empty() ? NVRTC_ERROR_COMPILATION : NVRTC_SUCCESS;
 }
 
 CUresult Load(CUmodule* module, const void* image) {
@@ -87,11 +38,9 @@ CUresult Load(CUmodule* module, const void* image) {
   if (!std::strncmp(text, ELFMAG, SELFMAG)) {
     const auto& header = *static_cast<const Elf64_Ehdr*>(image);
     loaded.cubin.assign(text, header.e_shoff + header.e_shnum * header.e_shentsize);
-  } else if (!std::strncmp(text, kImageMark.data(), kImageMark.size())) {
-    void* const library = dlopen(text + kImageMark.size(), RTLD_NOW);
-    if (!library) Misuse(dlerror());
-    loaded.body = reinterpret_cast<convxla::testing::KernelBody>(dlsym(library, "body"));
-    loaded.argument_bytes = *static_cast<const size_t*>(dlsym(library, "argument_bytes"));
+  } else if (const auto kernel = convxla::testing::LoadForHost(image)) {
+    loaded.body = kernel->body;
+    loaded.argument_bytes = kernel->argument_bytes;
   }
   return CUDA_SUCCESS;
 }
@@ -133,7 +82,7 @@ extern "C" CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, 
   const char* const given = static_cast<const char*>(parameters[0]);
   const std::vector<char> arguments(given, given + function->argument_bytes);
   Launch(stream, function->context, function->name, [=] {
-    const convxla::cuda::KernelCall call{
+    const convxla::gpu::KernelCall call{
         function->name, {x, y, z}, static_cast<int>(threads), shared_bytes, arguments.data()};
     convxla::Guarded([&] { convxla::testing::Emulate(call, function->body); },
                      [](auto, const char* message) { Misuse(message); });

@@ -2,28 +2,31 @@
 #include <cstring>
 
 #include "ops/core/problem_text.h"
-#include "ops/gpu/cuda/cuda_device.h"
 #include "ops/gpu/cuda/cudnn_engines.h"
 #include "ops/gpu/cuda/cudnn_graph.h"
+#include "ops/gpu/cuda/generations.h"
 #include "ops/gpu/cuda/kernel_compiler.h"
+#include "ops/gpu/runtime/kernel_source.h"
 #include "ops/plan/plan.h"
 #include "tests/native/reply.h"
 
 namespace convxla::testing {
+
+namespace cuda = gpu::cuda;
 
 // TensorFlow's copy of the header has another number for it than the released libraries do.
 constexpr auto kDevicePropertiesDescriptor = static_cast<cudnnBackendDescriptorType_t>(38);
 // CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, which the header in TensorFlow 2.21 predates.
 constexpr auto kPropertiesAsJson = cuda::Descriptor::Name(2702);
 
-extern "C" void testing_add_library_folder(const char* folder) { cuda::AddLibraryFolder(folder); }
+extern "C" void testing_add_library_folder(const char* folder) { gpu::AddLibraryFolder(folder); }
 
 // The names of the choices. Each is read back from its name and planned again from scratch.
 extern "C" const char* testing_plan_cudnn(const char* text, int compute_capability, int tf32,
                                           const char* properties) {
   return Reply([&] {
     const Problem problem = ParseProblem(text);
-    const DeviceDescription device{"described", "", true, 0, compute_capability};
+    const DeviceDescription device = cuda::OfGeneration(compute_capability);
     cuda::Descriptor described(kDevicePropertiesDescriptor);
     described.Set(kPropertiesAsJson, CUDNN_TYPE_CHAR, std::strlen(properties), properties)
         .Finalize("describing the device");
@@ -50,7 +53,7 @@ extern "C" const char* testing_compile_kernel(const char* kernel, int threads,
   return Reply([&] {
     const std::string image =
         cuda::CompileKernel(cuda::OpenNvrtc(cuda_major), kernel, threads, compute_capability);
-    Require(image.find(cuda::EntryName(kernel)) != image.npos, "the kernel is not in the image");
+    Require(image.find(gpu::EntryName(kernel)) != image.npos, "the kernel is not in the image");
     return json::String(image.substr(1, 3) == "ELF" ? "cubin" : "ptx");
   });
 }

@@ -7,7 +7,7 @@
 #include "ops/gpu/kernels/passes.h"
 #include "tests/native/emulator.h"
 
-namespace convxla::cuda::kernels {
+namespace convxla::gpu::kernels {
 namespace {
 
 using Table = std::map<std::string, testing::KernelBody>;
@@ -79,12 +79,12 @@ Table MakeTable() {
 
 }  // namespace
 
-}  // namespace convxla::cuda::kernels
+}  // namespace convxla::gpu::kernels
 
 namespace convxla::testing {
 
-void EmulatedQueue::Launch(const cuda::KernelCall& launched) {
-  using namespace cuda::kernels;
+void EmulatedQueue::Launch(const gpu::KernelCall& launched) {
+  using namespace gpu::kernels;
   static const Table table = MakeTable();
   Require(table.count(launched.kernel), launched.kernel, " is not compiled for the host");
   launched_.push_back(launched.kernel);

@@ -10,9 +10,9 @@ namespace convxla::testing {
 
 // Runs our GPU kernels on the host, on one thread at a time. It has only some instances of those
 // that are templates, and throws for others.
-class EmulatedQueue : public cuda::KernelQueue {
+class EmulatedQueue : public gpu::KernelQueue {
  public:
-  void Launch(const cuda::KernelCall& call) override;
+  void Launch(const gpu::KernelCall& call) override;
   const std::vector<std::string>& launched() const { return launched_; }
 
  private:

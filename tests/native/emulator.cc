@@ -11,7 +11,7 @@
 
 #include "ops/gpu/kernels/elements.h"
 
-namespace convxla::cuda::kernels {
+namespace convxla::gpu::kernels {
 namespace {
 
 struct PendingCopy {
@@ -186,12 +186,12 @@ void MultiplyAdd(const float (&a)[4], const float (&b)[2], float (&sums)[4]) {
   }
 }
 
-}  // namespace convxla::cuda::kernels
+}  // namespace convxla::gpu::kernels
 
 namespace convxla::testing {
 
-void Emulate(const cuda::KernelCall& launched, KernelBody launched_body) {
-  using namespace cuda::kernels;
+void Emulate(const gpu::KernelCall& launched, KernelBody launched_body) {
+  using namespace gpu::kernels;
   call = &launched;
   body = launched_body;
   for (block[2] = 0; block[2] < launched.blocks[2]; ++block[2]) {

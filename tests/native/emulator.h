@@ -10,7 +10,7 @@ namespace convxla::testing {
 using KernelBody = void (*)(const void* arguments);
 
 // For one thread at a time. Throws if the kernel writes past its shared memory.
-void Emulate(const cuda::KernelCall& call, KernelBody body);
+void Emulate(const gpu::KernelCall& call, KernelBody body);
 
 }  // namespace convxla::testing
 

@@ -8,7 +8,7 @@
 #include "ops/engine/c_api.h"
 #include "ops/gpu/algorithms/algorithms.h"
 #include "ops/gpu/algorithms/passes.h"
-#include "ops/plan/layout.h"
+#include "ops/gpu/cuda/generations.h"
 #include "ops/plan/matrix_product.h"
 #include "ops/plan/plan.h"
 #include "tests/native/emulated_queue.h"
@@ -21,11 +21,11 @@ class SimulatedGpu : public cpu::CpuDevice, public EmulatedQueue {
  public:
   SimulatedGpu() : CpuDevice(kNone, {}, nullptr) {}
   void RunCopy(const Copy& copy, const void* from, void* to) override {
-    cuda::LaunchCopy(*this, copy, from, to);
+    gpu::LaunchCopy(*this, copy, from, to);
   }
   void RunEpilogue(const Problem& problem, const void* sums, DType type,
                    const Operands& operands) override {
-    cuda::LaunchEpilogue(*this, problem, sums, type, operands);
+    gpu::LaunchEpilogue(*this, problem, sums, type, operands);
   }
 
  private:
@@ -56,7 +56,7 @@ class Library : public Algorithm {
   }
   std::unique_ptr<Executable> Compile(const Problem& problem,
                                       const Resources& resources) const override {
-    if (!traits().matrix_product) return cuda::NaiveAlgorithm()->Compile(problem, resources);
+    if (!traits().matrix_product) return gpu::NaiveAlgorithm()->Compile(problem, resources);
     return MakeExecutable({/*cost=*/1}, [=](const Operands& operands, void*, Device&) {
       Gemm(GemmArguments(problem, operands), problem.type);
     });
@@ -84,7 +84,7 @@ extern "C" const char* testing_simulate_gpu(const char* text, int compute_capabi
                                             const ConvxlaOperands* operands) {
   return Reply([&] {
     const Problem problem = ParseProblem(text);
-    const DeviceDescription description{"simulated", "", true, 0, compute_capability};
+    const DeviceDescription description = gpu::cuda::OfGeneration(compute_capability);
     const auto has = [&](const char* word) {
       return std::string_view(form).find(word) != std::string_view::npos;
     };
@@ -94,7 +94,7 @@ extern "C" const char* testing_simulate_gpu(const char* text, int compute_capabi
     traits.asymmetric_padding = !has("symmetric");
     traits.fuses_epilogue = !has("unfused") && !has("gemm");
     traits.output_major_filter = !has("gemm");
-    if (!has("gemm")) traits.layout = PreferredGpuLayout(problem, description, resources);
+    if (!has("gemm")) traits.layout = gpu::cuda::PreferredLayout(problem, description, resources);
     const Plan plan =
         MakePlan(problem, std::make_shared<Library>(traits), description, resources, limit);
     Require(plan.refusal.empty(), plan.refusal);
@@ -116,9 +116,12 @@ extern "C" const char* testing_simulate_algorithm(const char* text, const char* 
                                                   int multiprocessors,
                                                   const ConvxlaOperands* operands) {
   return Reply([&] {
-    const DeviceDescription description{"simulated", "", true, 0, 90, multiprocessors, 227 << 10};
+    DeviceDescription description = gpu::cuda::OfGeneration(90);
+    description.multiprocessors = multiprocessors;
+    description.shared_bytes = 227 << 10;
+
     for (const auto& list :
-         {cuda::DepthwiseAlgorithms(description), cuda::ImplicitGemmAlgorithms(description)}) {
+         {gpu::DepthwiseAlgorithms(description), gpu::ImplicitGemmAlgorithms(description)}) {
       for (const auto& algorithm : list) {
         if (algorithm->name() != name) continue;
         const Plan plan = MakePlan(ParseProblem(text), algorithm, description, {1, true}, 1 << 30);
@@ -135,7 +138,7 @@ extern "C" const char* testing_simulate_algorithm(const char* text, const char* 
 extern "C" uint64_t testing_scan(const unsigned char* data, int64_t count, int width, int value) {
   uint64_t total = 0;
   EmulatedQueue queue;
-  cuda::LaunchScan(queue, data, count, width, value, &total);
+  gpu::LaunchScan(queue, data, count, width, value, &total);
   return total;
 }
 

@@ -43,6 +43,7 @@ Allocator AllocatorOf(const XLA_FFI_Api* api, void* call_context) {
 
 XLA_FFI_REGISTER_HANDLER(xla::ffi::GetXlaFfiApi(), kCustomCallTarget, "Host", convxla_xla_cpu);
 XLA_FFI_REGISTER_HANDLER(xla::ffi::GetXlaFfiApi(), kCustomCallTarget, "CUDA", convxla_xla_gpu);
+XLA_FFI_REGISTER_HANDLER(xla::ffi::GetXlaFfiApi(), kCustomCallTarget, "ROCM", convxla_xla_gpu);
 [[maybe_unused]] const bool kHooksAreSet =
     (convxla_set_xla_hooks({IsDeterministic, AllocatorOf}), true);
 

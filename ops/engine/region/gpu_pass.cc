@@ -8,7 +8,7 @@
 
 namespace convxla {
 
-namespace kernels = cuda::kernels;
+namespace kernels = gpu::kernels;
 
 GpuPass::GpuPass(const ShapedProgram& program, int given, Shape shape) {
   while (shape.size() < 2) shape.insert(shape.begin(), 1);
@@ -56,11 +56,11 @@ GpuPass::GpuPass(const ShapedProgram& program, int given, Shape shape) {
       const cpu::View& view = views[number];
       std::copy(view.strides.begin(), view.strides.end(), arguments_.views[number].strides);
       inputs_.push_back(view.input);
-      kernel_ += cuda::Instance("Read", number, step.type, view.column_stride() != 0);
+      kernel_ += gpu::Instance("Read", number, step.type, view.column_stride() != 0);
     } else if (step.kind == StepKind::kConstant) {
       Require(constants < kernels::kMostConstants, "the region has too many constants for a GPU");
       arguments_.constants[constants] = step.value;
-      kernel_ += cuda::Instance("Constant", constants++);
+      kernel_ += gpu::Instance("Constant", constants++);
     } else {
       kernel_ += Concat("Apply<", kOperations[static_cast<int>(step.operation)].name,
                         "_operation, ", static_cast<int>(step.type));
@@ -84,7 +84,7 @@ void GpuPass::Run(Device& device, const void* const* inputs, const void* given,
   }
   Require(bits % 16 == 0, "on a GPU, tensors must be aligned to 16 bytes");
   const int64_t blocks = CeilDiv(arguments.count, lanes_ * kernels::kPassThreads);
-  dynamic_cast<cuda::KernelQueue&>(device).Launch(
+  dynamic_cast<gpu::KernelQueue&>(device).Launch(
       {kernel_, {std::min(blocks, kMostBlocks), 1, 1}, kernels::kPassThreads, 0, &arguments});
 }
 

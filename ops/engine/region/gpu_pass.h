@@ -22,7 +22,7 @@ class GpuPass {
 
  private:
   std::string kernel_;
-  cuda::kernels::PointwiseArguments arguments_{};
+  gpu::kernels::PointwiseArguments arguments_{};
   std::vector<int> inputs_;  // Of each view, or -1 for the given value.
   int lanes_;
 };

@@ -7,7 +7,7 @@
 
 #include "ops/core/device.h"
 
-namespace convxla::cuda {
+namespace convxla::gpu {
 
 using AlgorithmList = std::vector<std::shared_ptr<const Algorithm>>;
 
@@ -16,6 +16,6 @@ AlgorithmList ImplicitGemmAlgorithms(const DeviceDescription& device);
 // The definition itself, for when nothing else applies or there is no scratch.
 std::shared_ptr<const Algorithm> NaiveAlgorithm();
 
-}  // namespace convxla::cuda
+}  // namespace convxla::gpu
 
 #endif  // OPS_GPU_ALGORITHMS_ALGORITHMS_H_

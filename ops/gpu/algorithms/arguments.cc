@@ -4,7 +4,7 @@
 
 #include "ops/core/error.h"
 
-namespace convxla::cuda {
+namespace convxla::gpu {
 
 static_assert(kernels::kBF16 == static_cast<int>(DType::kBF16) &&
               kernels::kI8 == static_cast<int>(DType::kI8) &&
@@ -83,4 +83,4 @@ kernels::EpilogueArguments ArgumentsOfResult(const Problem& problem, const Opera
   return arguments;
 }
 
-}  // namespace convxla::cuda
+}  // namespace convxla::gpu

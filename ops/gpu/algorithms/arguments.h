@@ -8,7 +8,7 @@
 #include "ops/core/problem.h"
 #include "ops/gpu/kernels/vectors.h"
 
-namespace convxla::cuda {
+namespace convxla::gpu {
 
 // The kernels that index in 32 bits take tensors below this size, which leaves room for tiles that
 // overhang.
@@ -36,6 +36,6 @@ kernels::EpilogueArguments ArgumentsOfResult(const Problem& problem, const Opera
 // Stores sums in `parts` as they are.
 kernels::EpilogueArguments ArgumentsOfParts(const Problem& problem, void* parts);
 
-}  // namespace convxla::cuda
+}  // namespace convxla::gpu
 
 #endif  // OPS_GPU_ALGORITHMS_ARGUMENTS_H_

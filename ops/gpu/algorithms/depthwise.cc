@@ -7,7 +7,7 @@
 #include "ops/gpu/algorithms/arguments.h"
 #include "ops/gpu/algorithms/passes.h"
 
-namespace convxla::cuda {
+namespace convxla::gpu {
 namespace {
 
 using kernels::kDepthwiseVectors;
@@ -117,4 +117,4 @@ AlgorithmList DepthwiseAlgorithms(const DeviceDescription& device) {
   return algorithms;
 }
 
-}  // namespace convxla::cuda
+}  // namespace convxla::gpu

@@ -8,7 +8,7 @@
 #include "ops/gpu/algorithms/arguments.h"
 #include "ops/gpu/algorithms/passes.h"
 
-namespace convxla::cuda {
+namespace convxla::gpu {
 namespace {
 
 constexpr int64_t kMostBlocksAcross = 65535;
@@ -168,4 +168,4 @@ AlgorithmList ImplicitGemmAlgorithms(const DeviceDescription& device) {
   return algorithms;
 }
 
-}  // namespace convxla::cuda
+}  // namespace convxla::gpu

@@ -1,4 +1,4 @@
-// The host's side of our own kernels. Nothing in this folder needs CUDA's headers.
+// The host's side of our own kernels. Nothing in this folder needs a vendor's headers.
 #ifndef OPS_GPU_ALGORITHMS_KERNEL_QUEUE_H_
 #define OPS_GPU_ALGORITHMS_KERNEL_QUEUE_H_
 
@@ -8,7 +8,7 @@
 
 #include "ops/core/error.h"
 
-namespace convxla::cuda {
+namespace convxla::gpu {
 
 struct KernelCall {
   const std::string& kernel;  // A class in the namespace `kernels`, as C++.
@@ -32,6 +32,6 @@ std::string Instance(const char* name, Numbers... numbers) {
   return text.replace(text.size() - 2, 2, ">");
 }
 
-}  // namespace convxla::cuda
+}  // namespace convxla::gpu
 
 #endif  // OPS_GPU_ALGORITHMS_KERNEL_QUEUE_H_

@@ -2,7 +2,7 @@
 #include "ops/gpu/algorithms/arguments.h"
 #include "ops/gpu/algorithms/passes.h"
 
-namespace convxla::cuda {
+namespace convxla::gpu {
 namespace {
 
 class Naive : public Algorithm {
@@ -45,4 +45,4 @@ std::shared_ptr<const Algorithm> NaiveAlgorithm() {
   return std::make_shared<Naive>(traits);
 }
 
-}  // namespace convxla::cuda
+}  // namespace convxla::gpu

@@ -7,7 +7,7 @@
 #include "ops/gpu/algorithms/arguments.h"
 #include "ops/gpu/kernels/passes.h"
 
-namespace convxla::cuda {
+namespace convxla::gpu {
 namespace {
 
 using kernels::kPassThreads;
@@ -143,4 +143,4 @@ void LaunchDelay(KernelQueue& queue, long long cycles) {
   queue.Launch({"Delay", {1, 1, 1}, 1, 0, &cycles});
 }
 
-}  // namespace convxla::cuda
+}  // namespace convxla::gpu

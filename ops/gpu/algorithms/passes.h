@@ -5,7 +5,7 @@
 #include "ops/core/device.h"
 #include "ops/gpu/algorithms/kernel_queue.h"
 
-namespace convxla::cuda {
+namespace convxla::gpu {
 
 // These two are as Device has them.
 void LaunchCopy(KernelQueue& queue, const Copy& copy, const void* from, void* to);
@@ -23,6 +23,6 @@ void LaunchDelay(KernelQueue& queue, long long cycles);
 void LaunchOverElements(KernelQueue& queue, const char* kernel, int64_t count,
                         const void* arguments);
 
-}  // namespace convxla::cuda
+}  // namespace convxla::gpu
 
 #endif  // OPS_GPU_ALGORITHMS_PASSES_H_

@@ -8,11 +8,10 @@ convxla_library(
     srcs = glob(["*.cc"], exclude = ["unavailable.cc"]),
     hdrs = glob(["*.h"]),
     copts = ["-Wno-deprecated-declarations"],
-    linkopts = ["-ldl"],
     tags = ["manual"],
-    textual_hdrs = ["//ops/gpu/kernels:source"],
+    textual_hdrs = ["//ops/gpu/kernels:nvidia"],
     deps = [
-        "//ops/gpu/algorithms",
+        "//ops/gpu/runtime",
         "//ops/plan",
         "@tensorflow//:cuda_headers",
     ],
@@ -20,8 +19,8 @@ convxla_library(
 
 convxla_library(
     name = "unavailable",
-    hdrs = ["cuda_device.h"],
-    deps = ["//ops/core"],
+    hdrs = ["back_end.h", "generations.h"],
+    deps = ["//ops/gpu/runtime"],
 )
 
 alias(

@@ -2,12 +2,11 @@
 
 #include <climits>
 
-#include "ops/gpu/cuda/cuda_device.h"
 #include "ops/gpu/cuda/cudnn_graph.h"
 #include "ops/gpu/cuda/gpu.h"
 #include "ops/plan/matrix_product.h"
 
-namespace convxla::cuda {
+namespace convxla::gpu::cuda {
 namespace {
 
 class CublasAlgorithm : public Algorithm {
@@ -135,4 +134,4 @@ std::shared_ptr<const Algorithm> Catalog::Find(const std::string& name) {
   return by_name_[name] = std::make_shared<CudnnAlgorithm>(engines_, *choice);
 }
 
-}  // namespace convxla::cuda
+}  // namespace convxla::gpu::cuda

@@ -8,7 +8,10 @@
 #include "ops/gpu/algorithms/algorithms.h"
 #include "ops/gpu/cuda/cudnn_engines.h"
 
-namespace convxla::cuda {
+namespace convxla::gpu::cuda {
+
+// Those that are not cuDNN's engines. It needs no GPU and no library.
+std::vector<std::string> AlgorithmNames();
 
 // A GPU's algorithms: cuBLAS, cuDNN's engines and our own. They run on a Device that is also a
 // GpuStream. Any thread may call it.
@@ -27,6 +30,6 @@ class Catalog {
   std::unordered_map<std::string, std::shared_ptr<const Algorithm>> by_name_;
 };
 
-}  // namespace convxla::cuda
+}  // namespace convxla::gpu::cuda
 
 #endif  // OPS_GPU_CUDA_ALGORITHMS_H_

@@ -7,7 +7,7 @@
 
 #include "ops/gpu/cuda/libraries.h"
 
-namespace convxla::cuda {
+namespace convxla::gpu::cuda {
 
 // A descriptor of cuDNN's backend API. Copies share it, and it keeps alive those that it refers to.
 class Descriptor {
@@ -86,6 +86,6 @@ class Descriptor {
   std::shared_ptr<State> state_;
 };
 
-}  // namespace convxla::cuda
+}  // namespace convxla::gpu::cuda
 
 #endif  // OPS_GPU_CUDA_CUDNN_DESCRIPTOR_H_

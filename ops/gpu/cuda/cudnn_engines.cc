@@ -8,10 +8,10 @@
 #include "ops/core/error.h"
 #include "ops/core/problem_text.h"
 #include "ops/gpu/cuda/cudnn_graph.h"
-#include "ops/plan/layout.h"
+#include "ops/gpu/cuda/generations.h"
 #include "ops/plan/plan.h"
 
-namespace convxla::cuda {
+namespace convxla::gpu::cuda {
 namespace {
 
 constexpr size_t kPlansPerGeneration = 2048;
@@ -170,7 +170,7 @@ void CudnnEngines::AddChoices(const Problem& problem, const Resources& resources
 
 std::vector<EngineChoice> CudnnEngines::Choices(const Problem& problem,
                                                 const Resources& resources) {
-  const Layout preferred = PreferredGpuLayout(problem, device_, resources);
+  const Layout preferred = PreferredLayout(problem, device_, resources);
   const Layout other =
       preferred == Layout::kChannelsLast ? Layout::kChannelsFirst : Layout::kChannelsLast;
   const bool asymmetric = HasAsymmetricPadding(problem);
@@ -244,4 +244,4 @@ std::shared_ptr<const ExecutionPlan> CudnnEngines::PlanFor(const Problem& inner,
   return recent_[key] = plan;
 }
 
-}  // namespace convxla::cuda
+}  // namespace convxla::gpu::cuda

@@ -12,7 +12,7 @@
 #include "ops/core/device.h"
 #include "ops/gpu/cuda/cudnn_descriptor.h"
 
-namespace convxla::cuda {
+namespace convxla::gpu::cuda {
 
 // An engine with its knobs, and the form of the problem that it is given. The name spells out all
 // of it, as in cudnn_nhwc_e34_k2v1_k14v3_tc, so a tuning file can bring it back.
@@ -73,6 +73,6 @@ class CudnnEngines {
 std::string ChoiceRefusal(const Problem& inner, const Resources& resources,
                           const EngineChoice& choice);
 
-}  // namespace convxla::cuda
+}  // namespace convxla::gpu::cuda
 
 #endif  // OPS_GPU_CUDA_CUDNN_ENGINES_H_

@@ -4,7 +4,7 @@
 
 #include "ops/core/error.h"
 
-namespace convxla::cuda {
+namespace convxla::gpu::cuda {
 namespace {
 
 enum TensorId : int64_t {
@@ -218,4 +218,4 @@ Descriptor BuildVariantPack(const Problem& problem, const Operands& operands, vo
       .Finalize("binding tensors");
 }
 
-}  // namespace convxla::cuda
+}  // namespace convxla::gpu::cuda

@@ -2,9 +2,11 @@
 
 #include "ops/core/error.h"
 #include "ops/core/version.h"
+#include "ops/gpu/cuda/generations.h"
 #include "ops/gpu/cuda/kernel_compiler.h"
+#include "ops/gpu/runtime/kernel_source.h"
 
-namespace convxla::cuda {
+namespace convxla::gpu::cuda {
 namespace {
 
 CUdevice CurrentDevice() {
@@ -32,13 +34,14 @@ DeviceDescription Describe(CUdevice device) {
   };
   const int major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
             minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-  return {Concat(name, " sm_", major, minor),
-          Concat(kEngineVersion, ", cuDNN ", CudnnVersion(), ", cuBLAS ", CublasVersion()),
-          true,
-          device,
-          10 * major + minor,
-          attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-          attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
+  DeviceDescription description = OfGeneration(10 * major + minor);
+  description.name = Concat(name, " sm_", major, minor);
+  description.versions =
+      Concat(kEngineVersion, ", cuDNN ", CudnnVersion(), ", cuBLAS ", CublasVersion());
+  description.ordinal = device;
+  description.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  description.shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+  return description;
 }
 
 Gpu& Gpu::Current() {
@@ -69,15 +72,9 @@ const Gpu::Handles& Gpu::HandlesOf(CUstream stream) {
   return handles_[stream] = handles;
 }
 
-CUfunction Gpu::Kernel(const KernelCall& call) {
-  std::unique_lock<std::mutex> lock(kernels_mutex_);
-  if (const auto found = kernels_.find(call.kernel); found != kernels_.end()) return found->second;
-  // Other launches go on meanwhile. If two threads compile one kernel, the first to finish counts.
-  lock.unlock();
+CUfunction Gpu::Load(const KernelCall& call) {
   const std::string image =
       CompileKernel(GetNvrtc(), call.kernel, call.threads, description_.compute_capability);
-  lock.lock();
-  if (const auto found = kernels_.find(call.kernel); found != kernels_.end()) return found->second;
   const Driver& driver = GetDriver();
   CUmodule module;
   CUfunction kernel;
@@ -87,12 +84,13 @@ CUfunction Gpu::Kernel(const KernelCall& call) {
   Check(driver.cuFuncSetAttribute(kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                   call.shared_bytes),
         "reserving shared memory");
-  return kernels_[call.kernel] = kernel;
+  return kernel;
 }
 
 void Gpu::Launch(CUstream stream, const KernelCall& call) {
+  const CUfunction kernel = kernels_.Get(call.kernel, [&] { return Load(call); });
   void* parameters[] = {const_cast<void*>(call.arguments)};
-  Check(GetDriver().cuLaunchKernel(Kernel(call), call.blocks[0], call.blocks[1], call.blocks[2],
+  Check(GetDriver().cuLaunchKernel(kernel, call.blocks[0], call.blocks[1], call.blocks[2],
                                    call.threads, 1, 1, call.shared_bytes, stream, parameters,
                                    nullptr),
         "launching a kernel");
@@ -111,4 +109,4 @@ CUmemoryPool Gpu::MemoryPool() {
   return pool_;
 }
 
-}  // namespace convxla::cuda
+}  // namespace convxla::gpu::cuda

@@ -3,12 +3,12 @@
 
 #include <map>
 #include <mutex>
-#include <unordered_map>
 
 #include "ops/gpu/algorithms/kernel_queue.h"
 #include "ops/gpu/cuda/algorithms.h"
+#include "ops/gpu/runtime/shared_table.h"
 
-namespace convxla::cuda {
+namespace convxla::gpu::cuda {
 
 // What is kept for a CUDA context for the life of the process.
 class Gpu {
@@ -41,25 +41,25 @@ class Gpu {
 
   Gpu();
   const Handles& HandlesOf(CUstream stream);
-  CUfunction Kernel(const KernelCall& call);
+  CUfunction Load(const KernelCall& call);
 
   DeviceDescription description_;
-  std::mutex planning_mutex_, launch_mutex_, kernels_mutex_;
+  std::mutex planning_mutex_, launch_mutex_;
   CudnnEngines engines_;  // With a handle of its own, so that a launch never waits for planning.
   std::map<CUstream, Handles> handles_;
   Catalog catalog_;
-  std::unordered_map<std::string, CUfunction> kernels_;
+  SharedTable<CUfunction> kernels_;
   std::once_flag pool_made_;
   CUmemoryPool pool_ = nullptr;
 };
 
-// A GPU's Device is also one of these.
-class GpuStream : public KernelQueue {
+// The Device is also one of these.
+class GpuStream {
  public:
   // On the current context.
   explicit GpuStream(CUstream stream) : gpu_(Gpu::Current()), stream_(stream) {}
+  virtual ~GpuStream() = default;
 
-  void Launch(const KernelCall& call) override { gpu_.Launch(stream_, call); }
   template <class Body>
   void WithHandles(Body body) {
     gpu_.WithHandles(stream_, body);
@@ -73,6 +73,6 @@ class GpuStream : public KernelQueue {
 // A GPU as the launcher and tuning files know it.
 DeviceDescription Describe(CUdevice device);
 
-}  // namespace convxla::cuda
+}  // namespace convxla::gpu::cuda
 
 #endif  // OPS_GPU_CUDA_GPU_H_

@@ -1,16 +1,17 @@
 #include "ops/gpu/cuda/kernel_compiler.h"
 
-#include <cctype>
 #include <memory>
 #include <vector>
 
 #include "ops/core/error.h"
+#include "ops/gpu/cuda/generations.h"
+#include "ops/gpu/runtime/kernel_source.h"
 
-namespace convxla::cuda {
+namespace convxla::gpu::cuda {
 namespace {
 
-constexpr char kSource[] =
-#include "ops/gpu/kernels/source.inc"
+constexpr char kTensorCoreKernels[] =
+#include "ops/gpu/kernels/nvidia.inc"
     ;
 
 int NewestArchitectureUpTo(const Nvrtc& nvrtc, int compute_capability) {
@@ -28,23 +29,12 @@ int NewestArchitectureUpTo(const Nvrtc& nvrtc, int compute_capability) {
 
 }  // namespace
 
-std::string EntryName(const std::string& kernel) {
-  std::string name = "convxla_";
-  for (const unsigned char c : kernel) {
-    if (c != ' ' && c != '>') name += std::isalnum(c) ? c : '_';
-  }
-  return name;
-}
-
 std::string CompileKernel(const Nvrtc& nvrtc, const std::string& kernel, int threads,
                           int compute_capability) {
   const int architecture = NewestArchitectureUpTo(nvrtc, compute_capability);
   const bool exact = architecture == compute_capability;
-  const std::string source =
-      Concat(kSource, "using namespace convxla::cuda::kernels;\nusing Kernel = ", kernel,
-             ";\nextern \"C\" __global__ void __launch_bounds__(", threads, ") ", EntryName(kernel),
-             "(", architecture >= 70 ? "__grid_constant__ " : "",
-             "const Kernel::Arguments a) { Kernel::Run(a); }\n");
+  const std::string source = KernelSource(kernel, threads, kTensorCoreKernels,
+                                          architecture >= kVolta ? "__grid_constant__" : "");
   nvrtcProgram program;
   Check(nvrtc.nvrtcCreateProgram(&program, source.c_str(), "kernels.cu", 0, nullptr, nullptr),
         "nvrtcCreateProgram");
@@ -67,4 +57,4 @@ std::string CompileKernel(const Nvrtc& nvrtc, const std::string& kernel, int thr
                : read(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX);
 }
 
-}  // namespace convxla::cuda
+}  // namespace convxla::gpu::cuda

@@ -5,15 +5,13 @@
 
 #include "ops/gpu/cuda/libraries.h"
 
-namespace convxla::cuda {
+namespace convxla::gpu::cuda {
 
 // A module with one kernel, as KernelCall names it: machine code, or PTX if the GPU is newer than
 // NVRTC.
 std::string CompileKernel(const Nvrtc& nvrtc, const std::string& kernel, int threads,
                           int compute_capability);
-// The kernel's name in that module, which profilers show.
-std::string EntryName(const std::string& kernel);
 
-}  // namespace convxla::cuda
+}  // namespace convxla::gpu::cuda
 
 #endif  // OPS_GPU_CUDA_KERNEL_COMPILER_H_

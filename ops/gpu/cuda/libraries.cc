@@ -1,33 +1,13 @@
 #include "ops/gpu/cuda/libraries.h"
 
-#include <dlfcn.h>
-
-#include <mutex>
-#include <vector>
+#include <memory>
 
 #include "ops/core/error.h"
-#include "ops/gpu/cuda/cuda_device.h"
 
-namespace convxla::cuda {
+namespace convxla::gpu::cuda {
 namespace {
 
 constexpr char kInstallAll[] = "Install it with: pip install 'tensorflow[and-cuda]'";
-
-std::mutex folders_mutex;
-std::vector<std::string>& Folders() {
-  static auto* const folders = new std::vector<std::string>;
-  return *folders;
-}
-
-// A copy that the process already has comes first, so that there are never two.
-void* Open(const std::string& file) {
-  if (void* handle = dlopen(file.c_str(), RTLD_NOW | RTLD_NOLOAD)) return handle;
-  const std::lock_guard<std::mutex> lock(folders_mutex);
-  for (const std::string& folder : Folders()) {
-    if (void* handle = dlopen((folder + "/" + file).c_str(), RTLD_NOW)) return handle;
-  }
-  return dlopen(file.c_str(), RTLD_NOW);
-}
 
 // Only its version may be asked of this: cuDNN aborts if it does any work without cuBLASLt.
 const Cudnn& BareCudnn() {
@@ -46,29 +26,7 @@ const Type* OpenFor(int cuda_major, const char* stem, const char* package) {
                                                            cuda_major == 12 ? "-cu12" : ""));
 }
 
-[[noreturn]] void FailCall(bool out_of_memory, const char* what, const std::string& message) {
-  Fail(out_of_memory ? ErrorCode::kResourceExhausted : ErrorCode::kInternal, what, ": ", message);
-}
-
 }  // namespace
-
-void AddLibraryFolder(const std::string& folder) {
-  const std::lock_guard<std::mutex> lock(folders_mutex);
-  Folders().push_back(folder);
-}
-
-Library::Library(const std::string& file, const std::string& advice)
-    : file_(file), advice_(advice), handle_(Open(file)) {
-  if (!handle_)
-    Fail(ErrorCode::kFailedPrecondition, "cannot load ", file, " (", dlerror(), "). ", advice);
-}
-
-void* Library::Symbol(const char* name) const {
-  void* symbol = dlsym(handle_, name);
-  if (!symbol)
-    Fail(ErrorCode::kFailedPrecondition, file_, " is too old: it has no ", name, ". ", advice_);
-  return symbol;
-}
 
 const Driver& GetDriver() {
   static const Driver* const driver = [] {
@@ -100,7 +58,7 @@ const Nvrtc& OpenNvrtc(int cuda_major) {
   // NVRTC opens this by name, which fails outside the loader's path unless it is open already.
   int major = 0, minor = 0;
   opened->nvrtcVersion(&major, &minor);
-  Open(Concat("libnvrtc-builtins.so.", major, ".", minor));
+  OpenLibrary(Concat("libnvrtc-builtins.so.", major, ".", minor));
   return *opened;
 }
 
@@ -160,4 +118,4 @@ void Check(nvrtcResult status, const char* what) {
     FailCall(status == NVRTC_ERROR_OUT_OF_MEMORY, what, GetNvrtc().nvrtcGetErrorString(status));
 }
 
-}  // namespace convxla::cuda
+}  // namespace convxla::gpu::cuda

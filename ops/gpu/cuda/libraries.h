@@ -10,24 +10,9 @@
 
 #include <string>
 
-namespace convxla::cuda {
+#include "ops/gpu/runtime/library.h"
 
-class Library {
- public:
-  Library(const std::string& file, const std::string& advice);
-
- protected:
-  void* Symbol(const char* name) const;
-
- private:
-  std::string file_, advice_;
-  void* handle_;
-};
-
-// The headers rename some functions to their _v2 with macros, so the name is expanded first.
-#define CONVXLA_QUOTE(name) #name
-#define CONVXLA_FUNCTION(name) \
-  decltype(&::name) name = reinterpret_cast<decltype(&::name)>(Symbol(CONVXLA_QUOTE(name)))
+namespace convxla::gpu::cuda {
 
 struct Driver : Library {
   using Library::Library;
@@ -85,12 +70,11 @@ struct Cublas : Library {
   CONVXLA_FUNCTION(cublasGetStatusString);
   CONVXLA_FUNCTION(cublasSetStream);
   CONVXLA_FUNCTION(cublasSetMathMode);
-  // The header overloads this name.
-  using Gemm = cublasStatus_t (*)(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int,
+  CONVXLA_OVERLOAD(cublasGemmEx,
+                   cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int,
                                   int, const void*, const void*, cudaDataType, int, const void*,
                                   cudaDataType, int, const void*, void*, cudaDataType, int,
-                                  cublasComputeType_t, cublasGemmAlgo_t);
-  Gemm cublasGemmEx = reinterpret_cast<Gemm>(Symbol("cublasGemmEx"));
+                                  cublasComputeType_t, cublasGemmAlgo_t));
 };
 
 struct Nvrtc : Library {
@@ -129,6 +113,6 @@ void Check(cudnnStatus_t status, const char* what);
 void Check(cublasStatus_t status, const char* what);
 void Check(nvrtcResult status, const char* what);
 
-}  // namespace convxla::cuda
+}  // namespace convxla::gpu::cuda
 
 #endif  // OPS_GPU_CUDA_LIBRARIES_H_

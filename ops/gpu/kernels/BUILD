@@ -1,27 +1,30 @@
 package(default_visibility = ["//ops/gpu:__subpackages__", "//tests:__subpackages__"])
 
 # Each needs only those before it.
-HEADERS = [
+PORTABLE = [
     "intrinsics.h",
     "elements.h",
     "vectors.h",
     "passes.h",
     "depthwise.h",
+    "pointwise.h",
+]
+
+NVIDIA = [
     "warp_tiles.h",
     "implicit_gemm.h",
-    "pointwise.h",
 ]
 
 cc_library(
     name = "kernels",
-    hdrs = HEADERS,
+    hdrs = PORTABLE + NVIDIA,
     deps = ["//ops/core"],
 )
 
-# The text for NVRTC, as a string literal.
-genrule(
-    name = "source",
-    srcs = HEADERS,
-    outs = ["source.inc"],
+# The text for a run-time compiler, as a string literal.
+[genrule(
+    name = name,
+    srcs = headers,
+    outs = [name + ".inc"],
     cmd = "(echo 'R\"kernels('; grep -hv '^#include' $(SRCS); echo ')kernels\"') > $@",
-)
+) for name, headers in [("portable", PORTABLE), ("nvidia", NVIDIA)]]

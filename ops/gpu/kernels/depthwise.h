@@ -6,7 +6,7 @@
 
 #include "ops/gpu/kernels/vectors.h"
 
-namespace convxla::cuda::kernels {
+namespace convxla::gpu::kernels {
 
 struct DepthwiseArguments {
   const void *input, *filter, *output;
@@ -159,6 +159,6 @@ class Depthwise {
   }
 };
 
-}  // namespace convxla::cuda::kernels
+}  // namespace convxla::gpu::kernels
 
 #endif  // OPS_GPU_KERNELS_DEPTHWISE_H_

@@ -5,7 +5,7 @@
 #include "ops/core/dtype.h"
 #include "ops/gpu/kernels/intrinsics.h"
 
-namespace convxla::cuda::kernels {
+namespace convxla::gpu::kernels {
 
 using Index = long long;
 // As DType, Activation and Kind.
@@ -44,18 +44,15 @@ struct ConvolutionArguments {
   EpilogueArguments epilogue;
 };
 
-#ifdef __CUDACC_RTC__
+#ifdef CONVXLA_ON_GPU
 CONVXLA_DEVICE float LoadNarrow(const void* data, int type, Index i) {
   const Half bits = static_cast<const Half*>(data)[i];
-  float value = __uint_as_float(static_cast<unsigned>(bits) << 16);
-  if (type == kF16) asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
-  return value;
+  return type == kF16 ? FromFloat16(bits) : __uint_as_float(static_cast<unsigned>(bits) << 16);
 }
 CONVXLA_DEVICE void StoreNarrow(void* data, int type, Index i, float value) {
   const unsigned wide = __float_as_uint(value);
-  Half bits = value != value ? 0x7fc0 : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
-  if (type == kF16) asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-  static_cast<Half*>(data)[i] = bits;
+  const Half bfloat = value != value ? 0x7fc0 : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
+  static_cast<Half*>(data)[i] = type == kF16 ? ToFloat16(value) : bfloat;
 }
 #else
 inline float LoadNarrow(const void* data, int type, Index i) {
@@ -171,8 +168,8 @@ CONVXLA_DEVICE void Element(const EpilogueArguments& a, Index i) {
   Finish(a, i, a.sums ? Load<float>(a.sums, a.sums_type, i) : 0.f);
 }
 
-// The convolution by its definition, for what cuDNN has no engine for. Sums are in float64, which
-// holds those of int8 exactly.
+// The convolution by its definition, for what the GPU's library does not take. Sums are in float64,
+// which holds those of int8 exactly.
 CONVXLA_DEVICE void Element(const ConvolutionArguments& a, Index i) {
   const Tensor &x = a.input, &w = a.filter, &y = a.output;
   const Tensor& result = a.kind == kForward ? y : a.kind == kBackwardInput ? x : w;
@@ -224,6 +221,6 @@ CONVXLA_DEVICE void Element(const ConvolutionArguments& a, Index i) {
   IsWide(a.epilogue) ? Finish(a.epilogue, i, sum) : Finish(a.epilogue, i, static_cast<float>(sum));
 }
 
-}  // namespace convxla::cuda::kernels
+}  // namespace convxla::gpu::kernels
 
 #endif  // OPS_GPU_KERNELS_ELEMENTS_H_

@@ -14,7 +14,7 @@
 
 #include "ops/gpu/kernels/warp_tiles.h"
 
-namespace convxla::cuda::kernels {
+namespace convxla::gpu::kernels {
 
 constexpr int kMostPhases = 4;
 constexpr int kStages = 3;
@@ -284,6 +284,6 @@ class ImplicitGemm {
   Tile tile_;
 };
 
-}  // namespace convxla::cuda::kernels
+}  // namespace convxla::gpu::kernels
 
 #endif  // OPS_GPU_KERNELS_IMPLICIT_GEMM_H_

@@ -1,11 +1,12 @@
-// What the kernels need of a GPU. NVRTC compiles the files in this folder at run time, as one text
-// with no includes. They also compile for the host, where tests supply these functions.
+// What the kernels need of a GPU. NVRTC or hiprtc compiles the files in this folder at run time, as
+// one text with no includes. They also compile for the host, where tests supply these functions.
 //
 // A kernel is a class with Arguments and a static Run(), which every thread of every block calls.
 #ifndef OPS_GPU_KERNELS_INTRINSICS_H_
 #define OPS_GPU_KERNELS_INTRINSICS_H_
 
-#ifdef __CUDACC_RTC__
+#if defined(__CUDACC_RTC__) || defined(__HIPCC_RTC__)
+#define CONVXLA_ON_GPU
 #define CONVXLA_DEVICE __device__ __forceinline__
 #define CONVXLA_RARELY_CALLED __device__ __noinline__
 #define CONVXLA_UNROLL _Pragma("unroll")
@@ -19,11 +20,11 @@
 #define CONVXLA_UNROLL_BY(count)
 #endif
 
-namespace convxla::cuda::kernels {
+namespace convxla::gpu::kernels {
 
 using Half = unsigned short;  // The bits of a float16 or a bfloat16.
 
-#ifndef __CUDACC_RTC__
+#ifndef CONVXLA_ON_GPU
 
 int Thread();
 int Block(int axis);
@@ -70,7 +71,27 @@ CONVXLA_DEVICE void AtomicAdd(unsigned long long* total, unsigned long long term
 }
 CONVXLA_DEVICE long long Cycles() { return clock64(); }
 
+#ifdef __HIPCC_RTC__
+
+CONVXLA_DEVICE float FromFloat16(Half bits) { return __builtin_bit_cast(_Float16, bits); }
+CONVXLA_DEVICE Half ToFloat16(float value) {
+  return __builtin_bit_cast(Half, static_cast<_Float16>(value));
+}
+
+#else  // The rest is PTX.
+
 // clang-format off
+CONVXLA_DEVICE float FromFloat16(Half bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+CONVXLA_DEVICE Half ToFloat16(float value) {
+  Half bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
 CONVXLA_DEVICE void CopyAsync(void* to, const void* from, int bytes, bool valid) {
   const unsigned address = __cvta_generic_to_shared(to), read = valid ? bytes : 0;
 #define CONVXLA_COPY(cache, size)                                         \
@@ -115,7 +136,8 @@ CONVXLA_DEVICE void MultiplyAdd(bool bfloat, const unsigned (&a)[4], const unsig
 // clang-format on
 
 #endif
+#endif
 
-}  // namespace convxla::cuda::kernels
+}  // namespace convxla::gpu::kernels
 
 #endif  // OPS_GPU_KERNELS_INTRINSICS_H_

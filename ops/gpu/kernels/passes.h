@@ -4,7 +4,7 @@
 
 #include "ops/gpu/kernels/vectors.h"
 
-namespace convxla::cuda::kernels {
+namespace convxla::gpu::kernels {
 
 constexpr int kPassThreads = 256;
 
@@ -140,6 +140,6 @@ struct SumParts {
   }
 };
 
-}  // namespace convxla::cuda::kernels
+}  // namespace convxla::gpu::kernels
 
 #endif  // OPS_GPU_KERNELS_PASSES_H_

@@ -5,7 +5,7 @@
 
 #include "ops/gpu/kernels/passes.h"
 
-namespace convxla::cuda::kernels {
+namespace convxla::gpu::kernels {
 
 // Those of ops/core/operation.h, by their names.
 #define CONVXLA_OPERATION(name, value)                                                            \
@@ -146,6 +146,6 @@ struct Pointwise {
   }
 };
 
-}  // namespace convxla::cuda::kernels
+}  // namespace convxla::gpu::kernels
 
 #endif  // OPS_GPU_KERNELS_POINTWISE_H_

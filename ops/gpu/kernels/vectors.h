@@ -4,7 +4,7 @@
 
 #include "ops/gpu/kernels/elements.h"
 
-namespace convxla::cuda::kernels {
+namespace convxla::gpu::kernels {
 
 // Divides numbers from 0 to 2^31 - 1 by a multiplication.
 struct Divisor {
@@ -103,6 +103,6 @@ class VectorEpilogue {
   Vector<kLanes> offset_{}, scale_{}, bias_{};
 };
 
-}  // namespace convxla::cuda::kernels
+}  // namespace convxla::gpu::kernels
 
 #endif  // OPS_GPU_KERNELS_VECTORS_H_

@@ -5,7 +5,7 @@
 
 #include "ops/gpu/kernels/vectors.h"
 
-namespace convxla::cuda::kernels {
+namespace convxla::gpu::kernels {
 
 CONVXLA_DEVICE int Lane() { return Thread() & 31; }
 
@@ -142,6 +142,6 @@ class WarpTile<kF32, kRows, Left, Right> {
   float sums_[kRows / 16][4][4] = {};
 };
 
-}  // namespace convxla::cuda::kernels
+}  // namespace convxla::gpu::kernels
 
 #endif  // OPS_GPU_KERNELS_WARP_TILES_H_
