@@ -73,6 +73,7 @@ bench: build $(VENV)/.peers
 	$(BIN)/python -m benchmarks.models --chart docs/models.png
 	$(BIN)/python -m benchmarks.models --training
 	$(BIN)/python -m benchmarks.precisions
+	$(BIN)/python -m benchmarks.precisions --training
 	$(BIN)/python -m benchmarks.serving
 	$(BIN)/python -m benchmarks.picker
 	$(BIN)/python -m benchmarks.features

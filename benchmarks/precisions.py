@@ -10,20 +10,25 @@ import math
 from benchmarks.quiet import report_stolen_time
 from benchmarks.workers import OURS, race, workers
 
-_INFERENCE = ("tf_convxla bfloat16", "TensorFlow bfloat16", "tf_convxla int8", "LiteRT int8")
+_TRAINING = (OURS, "tf_convxla bfloat16", "TensorFlow bfloat16", "PyTorch bfloat16")
+_INFERENCE = (*_TRAINING, "OpenVINO bfloat16", "tf_convxla int8", "LiteRT int8")
 
 
 @report_stolen_time()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=["ResNet50", "MobileNetV2"])
-    parser.add_argument("--batches", nargs="+", type=int, default=[1, 8])
+    parser.add_argument("--batches", nargs="+", type=int, help="by default 8, and 1 in inference")
     parser.add_argument("--training", action="store_true")
+    parser.add_argument("--only", default="", metavar="TEXT", help="peers with this in their name")
     given = parser.parse_args()
-    peers = (OURS, *(peer for peer in _INFERENCE if "int8" not in peer or not given.training))
+    peers = [
+        p for p in (_TRAINING if given.training else _INFERENCE) if given.only in p or p == OURS
+    ]
     print("Times in ms.\n\n| Network, batch |", " | ".join(peers), "|")
     print("|---" * (1 + len(peers)) + "|")
-    for batch, name in itertools.product(given.batches, given.models):
+    batches = given.batches or ([8] if given.training else [1, 8])
+    for batch, name in itertools.product(batches, given.models):
         # Rounding to so few bits leaves nothing of a deep, untrained network's gradient to compare.
         tolerance = math.inf if given.training else 0.3
         with contextlib.ExitStack() as stack:

@@ -35,6 +35,8 @@ PEERS = {
     "LiteRT": ("lite_rt", {}),
     "tf_convxla bfloat16": ("convxla", {PRECISION: "mixed_bfloat16"}),
     "TensorFlow bfloat16": ("tensorflow_stock", {PRECISION: "mixed_bfloat16"}),
+    "OpenVINO bfloat16": ("open_vino", {PRECISION: "bfloat16"}),
+    "PyTorch bfloat16": ("pytorch", {PRECISION: "bfloat16"}),
     "tf_convxla int8": ("convxla", {PRECISION: "int8"}),
     "LiteRT int8": ("lite_rt", {PRECISION: "int8"}),
 }

@@ -10,5 +10,6 @@ from typing import Any, TypeAlias
 
 Prepared: TypeAlias = tuple[Callable[[], Any], Callable[[Any], Any]]
 
-# The variable in a peer's environment that asks for a model in "mixed_bfloat16" or "int8".
+# The variable in a peer's environment that asks for a model in "int8", under Keras's policy
+# "mixed_bfloat16", or in "bfloat16" by the library's own means.
 PRECISION = "TF_CONVXLA_BENCHMARK_PRECISION"

@@ -1,4 +1,4 @@
-"""OpenVINO at float32, forward only. Its weights are constants, which it packs ahead of time."""
+"""OpenVINO, forward only. Its weights are constants, which it packs ahead of time."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ import openvino
 import openvino.opset13 as ops
 
 from benchmarks.cases import Case
-from benchmarks.peers import Prepared
+from benchmarks.peers import PRECISION, Prepared
 
 
 def _request(network: Any) -> Any:
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": "bf16" if os.environ.get(PRECISION) == "bfloat16" else "f32",
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": len(os.sched_getaffinity(0)),
     }

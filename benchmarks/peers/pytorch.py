@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from benchmarks.cases import Case
-from benchmarks.peers import Prepared
+from benchmarks.peers import PRECISION, Prepared
 
 
 def convolution(case: Case, x: Any, w: Any, y: Any, bias: Any = None) -> Callable[[], Any]:
@@ -36,12 +37,17 @@ def model(name: str, training: bool, batch: int) -> Prepared:
     from benchmarks import networks
     from benchmarks.peers.pytorch_network import Network
 
-    if not training:
-        raise NotImplementedError("PyTorch is a peer in training")
     torch.set_flush_denormal(True)  # As TensorFlow does.
     source = networks.build(name)
     net = Network(source)
     images = torch.from_numpy(networks.inputs_for(source, batch))
+    narrow = os.environ.get(PRECISION) == "bfloat16"
+    forward = torch.autocast("cpu", torch.bfloat16, enabled=narrow)(net.__call__)
+    if not training:
+        for weight in net.weights.values():
+            if narrow and weight.tensor.ndim > 1:
+                weight.tensor = weight.tensor.detach().bfloat16()
+        return lambda: torch.no_grad()(forward)(images), lambda result: result.float().numpy()
     targets = torch.from_numpy(networks.targets_for(source, batch))
     weights = [net.weights[id(variable)] for variable in source.trainable_weights]
     optimizer = torch.optim.SGD(
@@ -50,7 +56,7 @@ def model(name: str, training: bool, batch: int) -> Prepared:
 
     def step() -> None:
         optimizer.zero_grad()
-        torch.nn.functional.mse_loss(net(images), targets).backward()
+        torch.nn.functional.mse_loss(forward(images).float(), targets).backward()
         optimizer.step()
 
     def updates(_: None) -> Any:

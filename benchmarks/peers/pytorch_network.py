@@ -1,6 +1,7 @@
-"""A Keras network in training mode, on PyTorch's own functions and channels-last tensors.
+"""A Keras network on PyTorch's own functions and channels-last tensors.
 
-Between layers, tensors have Keras's order of dimensions, which for PyTorch's is only a view.
+It is in training mode while gradients are on. Between layers, tensors have Keras's order of
+dimensions, which for PyTorch's is only a view.
 """
 
 from __future__ import annotations
@@ -77,11 +78,14 @@ def _pool(function: Callable[..., Any], layer: Any, x: Any) -> Any:
 
 
 def _batch_norm(layer: Any, x: Any, gamma: Any, beta: Any, mean: Any, variance: Any) -> Any:
-    arguments = (mean, variance, gamma, beta, True, 1 - layer.momentum, layer.epsilon)
+    trains = torch.is_grad_enabled()
+    arguments = (mean, variance, gamma, beta, trains, 1 - layer.momentum, layer.epsilon)
     return _channels_first(functional.batch_norm, x, *arguments)
 
 
 def _dropout(layer: Any, x: Any) -> Any:
+    if not torch.is_grad_enabled():
+        return x
     if layer.noise_shape is None:
         return functional.dropout(x, layer.rate)
     return x * functional.dropout(torch.ones(len(x), *layer.noise_shape[1:]), layer.rate)
