@@ -16,7 +16,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 import tf_convxla
 from tf_convxla import autotune
 from tf_convxla._rewriter import driver
-from tf_convxla._rewriter.rules import convolution
+from tf_convxla._rewriter.rules import routing
 
 
 @pytest.mark.parametrize("mode", COMPILED)
@@ -287,7 +287,7 @@ def test_saved_files_never_change_and_loaded_ones_are_rewritten(tmp_path):
 
 
 def test_a_rule_that_throws_leaves_the_graph_as_it_was(monkeypatch):
-    monkeypatch.setattr(convolution, "_fold_padding", lambda *_: 1 / 0)
+    monkeypatch.setattr(routing, "_fold_padding", lambda *_: 1 / 0)
     with pytest.warns(UserWarning, match="ZeroDivisionError"):
         assert on_and_off(tf.function(conv), X) == []
 

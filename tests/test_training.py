@@ -22,6 +22,7 @@ FUSED_OPS = {
     *("Mean", "Sum", "Tile", "BroadcastTo", "Square", "AddN", "SelectV2", "BiasAddGrad", "MatMul"),
     *("Relu", "ReluGrad", "Relu6Grad", "Sigmoid", "SigmoidGrad", "TanhGrad", "RsqrtGrad", "Pad"),
     *("MaxPoolGrad", "AvgPoolGrad", "FusedBatchNormV3", "FusedBatchNormGradV3"),
+    *("SpaceToBatchND", "BatchToSpaceND"),
 }
 
 
@@ -90,6 +91,14 @@ def padded(x):
     return layers.BatchNormalization()(x)
 
 
+def along_time(**options):
+    def block(x):
+        x = layers.Conv1D(12, 3, **options)(layers.Reshape((-1, 24))(pointwise(x)))
+        return layers.Reshape((1, -1, 12))(x)
+
+    return block
+
+
 ACTIVATIONS = [
     "relu",
     "relu6",
@@ -115,6 +124,10 @@ BLOCKS = {
     "squeeze and excite": squeeze_and_excite,
     "concat": dense_block,
     "padding": padded,
+    "dilation": lambda x: layers.Conv2D(9, 3, padding="same", dilation_rate=(2, 3))(pointwise(x)),
+    "depthwise dilation": lambda x: layers.DepthwiseConv2D(2, dilation_rate=4)(pointwise(x)),
+    "causal": along_time(padding="causal", dilation_rate=4),
+    "1-D with a stride": along_time(padding="same", strides=2),
     "max pool": pooled(layers.MaxPooling2D, 3, 2, "same"),
     "wide max pool": pooled(layers.MaxPooling2D, 5, 1, "same"),
     "sparse max pool": pooled(layers.MaxPooling2D, 2, 3),
@@ -191,6 +204,30 @@ def test_every_gradient_and_statistic(name, known):
     ops = ops_run(step, x)
     assert SWEEPS in ops
     assert not FUSED_OPS & {op.removeprefix("_Mkl").removeprefix("Native") for op in ops}
+
+
+@pytest.mark.filterwarnings("error:tf_convxla")
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.parametrize(("stride", "dilation"), [(1, 1), (2, 1), (1, 3)])
+@pytest.mark.parametrize("batch", [2, None])
+def test_gradients_of_any_image_size(batch, stride, dilation, rank, padding):
+    w = normal(*[2] * rank, 3, 5, seed=1)
+
+    @tf.function(input_signature=[tf.TensorSpec([batch, *[None] * rank, 3])])
+    def step(x):
+        with tf.GradientTape() as tape:
+            tape.watch([x, w])
+            y = tf.sin(tf.nn.convolution(x, w, stride, padding, dilations=dilation))
+        return tape.gradient(y, [x, w])
+
+    for size in (7, 9):
+        x = normal(2, *[size] * rank, 3)
+        tf_convxla.disable()
+        expected = step(x)
+        tf_convxla.enable()
+        for actual, wanted in zip(step(x), expected, strict=True):
+            np.testing.assert_allclose(actual, wanted, 1e-4, 1e-4)
 
 
 @pytest.mark.parametrize("name", ["residual", "squeeze and excite", "layer norm", "max pool"])

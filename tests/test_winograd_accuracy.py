@@ -169,7 +169,8 @@ def test_a_keras_causal_layer_in_training(mode, dilation, shape):
     x[:, 301:] *= -1
     np.testing.assert_array_equal(function(tf.constant(x))[0], past)
     assert not dx.numpy()[:, 301:].any()
-    assert sum(f"pad={2 * dilation}:0," in record.problem for record in autotune.results()) == 1
+    (forward,) = (r.problem for r in autotune.results() if not r.problem.startswith("backward"))
+    assert f"pad={2 * dilation}:0," in forward
 
 
 @pytest.mark.parametrize("layout", ["NWC", "NCW"])

@@ -17,6 +17,7 @@ from tf_convxla._rewriter.rules import (
     convolution,
     formulas,
     remapped,
+    routing,
     shape_sources,
     sweeps,
     training_formulas,
@@ -50,10 +51,11 @@ class Rewriter:
     def __init__(self, description: Any, scope: Scope, use_gpu: bool) -> None:
         self._graph, self._scope, self._use_gpu = Graph(description), scope, use_gpu
         self._findings: dict[str, Finding] = {}
+        self._order: list[str] = []
 
     @property
     def findings(self) -> list[Finding]:
-        return list(self._findings.values())
+        return [self._findings[name] for name in self._order if name in self._findings]
 
     def run(self, explains: bool = False) -> Any:
         """The edits, or None if there is nothing to do."""
@@ -61,11 +63,19 @@ class Rewriter:
         if graph.functions:
             calls.inline_compiled_convolutions(graph)
             graph.settle()
+        self._order = [node.name for node in graph.nodes]
+        # Gradients go first, as they may be all that wants the shapes of what is around the others.
+        gradients = [n for n in graph.nodes if "Backprop" in n.op and n.op in convolution.STOCK_OPS]
+        for node in gradients:
+            self._route(node)
+        if gradients:
+            graph.settle()
         if any(node.op == "Squeeze" for node in graph.nodes):
             shape_sources.spare_unsqueezed_results(graph)
             graph.settle()
         for node in graph.nodes:
-            self._route(node)
+            if node.name not in self._findings:
+                self._route(node)
         graph.settle()
         if any(_is_ours(node) and not self._why_not_there(node) for node in graph.nodes):
             self._fuse(explains)
@@ -103,7 +113,7 @@ class Rewriter:
             except ValueError as error:
                 finding = Finding(node.name, node.op, False, reason=str(error))
             else:
-                convolution.route(self._graph, found)
+                routing.route(self._graph, found)
                 finding = Finding(
                     node.name, node.op.removeprefix("_Fused"), True, tuple(found.steps)
                 )

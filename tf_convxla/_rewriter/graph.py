@@ -16,7 +16,7 @@ Shape: TypeAlias = tuple[int, ...] | None
 
 # Those that only compute arguments for the ops that rules take in.
 _PURE_OPS = {
-    *("Const", "Identity", "Shape", "StridedSlice", "GatherV2", "Pack", "ConcatV2"),
+    *("Const", "Identity", "Shape", "ShapeN", "StridedSlice", "GatherV2", "Pack", "ConcatV2"),
     *("AddV2", "Sub", "Prod", "FloorMod", "ConvxlaUnbundle"),
 }
 

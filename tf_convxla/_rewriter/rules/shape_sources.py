@@ -63,20 +63,42 @@ def _replace(graph: Graph, shape: Node, sources: dict[Value, str]) -> None:
     graph.replace(shape, last)
 
 
+def _constant(graph: Graph, before: Node, numbers: Any, dtype: tf.DType, anchor: Node) -> Node:
+    """It waits for the anchor, which puts it in the same loop."""
+    node = graph.add(before, graph.new_name(before.name), "Const", [], dtype=dtype)
+    node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(numbers, dtype))
+    node.controls.append(anchor)
+    node.shapes = [np.shape(numbers)]
+    return node
+
+
 def _combined(graph: Graph, before: Node, op: str, sizes: Node, other: Any) -> Node:
-    """op(sizes, a node or some numbers), in the type of the Shape node `before`."""
+    """op(sizes, a node or some numbers), in int32 or the type of the Shape node `before`."""
     integers = tf.as_dtype(before.get("out_type", tf.int32))
     if not isinstance(other, Node):
-        value = tf.make_tensor_proto(other, integers)
-        other = graph.add(before, graph.new_name(before.name), "Const", [], dtype=integers)
-        other.attr["value"].tensor.CopyFrom(value)
-        other.controls.append(sizes)
+        other = _constant(graph, before, other, integers, sizes)
     types = dict.fromkeys(("Tparams", "Tindices") if op == "Gather" else ("T",), integers)
     return graph.add(before, graph.new_name(before.name), op, map(Value, (sizes, other)), **types)
 
 
+def linear(
+    graph: Graph, before: Node, x: Value, dtype: tf.DType, factors: np.ndarray, offsets: np.ndarray
+) -> Value:
+    """Shape(x) * factors + offsets, in int32."""
+    shape = graph.add(before, graph.new_name(before.name), "Shape", [x], T=dtype, out_type=tf.int32)
+    if not factors.any():
+        return Value(_constant(graph, before, offsets, tf.int32, shape))
+    scaled = _combined(graph, before, "Mul", shape, factors.astype(int))
+    total = _combined(graph, before, "AddV2", scaled, offsets)
+    shape.shapes = scaled.shapes = total.shapes = [offsets.shape]
+    return Value(total)
+
+
 def spare_unsqueezed_results(graph: Graph) -> None:
-    """The gradient of tf.nn.conv1d's Squeeze wants a shape, which would keep it from folding."""
+    """Gradients of tf.nn.conv1d that stay in two dimensions want the shape before its Squeeze.
+
+    That would keep the Squeeze from folding.
+    """
     for node in graph.nodes:
         if node.op != "Conv2D" or node.device_type != "CPU":
             continue
