@@ -31,9 +31,11 @@ void Prefetcher::AddInput(const Call& call, const Correlation& c, const PixelBlo
                           Range channels) {
   if (c.groups > 1 || c.input_channel_step != 1) return;
   const auto reach = [](const CorrelationAxis& axis, Range outputs) {
-    const int64_t first = outputs.begin * axis.stride - axis.pad;
-    const int64_t end =
-        first + (outputs.size - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1;
+    const int64_t start = outputs.begin * axis.stride - axis.pad,
+                  last_tap = (axis.taps - 1) * axis.dilation;
+    const int64_t end = start + (outputs.size - 1) * axis.stride + last_tap + 1;
+    // Of taps so far apart, all but the last see what earlier blocks have fetched.
+    const int64_t first = start + (axis.dilation > outputs.size * axis.stride ? last_tap : 0);
     return Range{std::max<int64_t>(first, 0),
                  std::min(end, axis.input) - std::max<int64_t>(first, 0)};
   };

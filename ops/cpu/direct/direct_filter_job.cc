@@ -1,5 +1,7 @@
 #include "ops/cpu/direct/direct_filter_job.h"
 
+#include <utility>
+
 #include "ops/cpu/instruction_set.h"
 #include "ops/cpu/prefetcher.h"
 #include "ops/cpu/product.h"
@@ -49,7 +51,6 @@ DirectFilterJob::DirectFilterJob(const Problem& problem, const Correlation& c,
       break;
     }
   }
-  const int64_t columns = panel_runs_.block * panels_.block;
   const int64_t pitch = channels_.block % 32 ? channels_.block : SpreadPitch(channels_.block);
   patch_ = Patch(
       c, kernels_, blocks_[0], pitch,
@@ -62,9 +63,8 @@ DirectFilterJob::DirectFilterJob(const Problem& problem, const Correlation& c,
                             (block.rows.size == 1 || block.columns.size == c.axes[2].output);
   gradient_in_place_ = gradient_is_contiguous_ && sums_in_result_ &&
                        (c.out_channels % 64 != 0 || c.taps() * channels_.block <= kRowsOfAllTiles);
-  gradient_pitch_ = gradient_in_place_ ? c.out_channels
-                    : columns % 32     ? columns
-                                       : SpreadPitch(columns);
+  gradient_pitch_ = gradient_in_place_ ? c.out_channels : panels_.block;
+  if (&kernels_ == &ActiveKernels().bf16_images) images_in_element_ = 2;
   parts_ =
       Split::Into(blocks_.count(), ReductionParts(blocks_.count(), tasks(), workers_, most_parts));
 
@@ -96,6 +96,32 @@ char* DirectFilterJob::Sums(const Call& call, int64_t part, int64_t group) const
   return At(call.scratch(), sums_at_ + rows * sums_step_ * kernels_.element_bytes);
 }
 
+const char* DirectFilterJob::Gradient(const Call& call, const PixelBlock& block,
+                                      int64_t image) const {
+  return static_cast<const char*>(
+      call.output(c_.OutputOffset(block.planes.begin, block.rows.begin, block.columns.begin) +
+                  image * c_.batch * c_.output_image_step));
+}
+
+const char* DirectFilterJob::FillPanel(const Call& call, const PixelBlock& block, Range columns,
+                                       char* buffer) const {
+  const int64_t bytes = kernels_.element_bytes;
+  if (gradient_in_place_) return Gradient(call, block) + columns.begin * bytes;
+  const bool rows_run_on = c_.output_channel_step == 1 && block.columns.size == c_.axes[2].output;
+  const int64_t run = rows_run_on ? block.pixels() : block.columns.size;
+  for (int64_t pixel = 0, row = 0; pixel < block.pixels(); pixel += run, ++row) {
+    const int64_t from =
+        c_.OutputOffset(block.planes.begin + row / block.rows.size,
+                        block.rows.begin + row % block.rows.size, block.columns.begin);
+    kernels_.gather({call.output(from + columns.begin * c_.output_channel_step),
+                     call.problem().type, run, c_.axes[2].output_step, columns.size,
+                     c_.output_channel_step, buffer + pixel * gradient_pitch_ * bytes,
+                     gradient_pitch_, RoundUp(columns.size, kernels_.lanes),
+                     c_.batch * c_.output_image_step});
+  }
+  return buffer;
+}
+
 void DirectFilterJob::RunTask(const Call& call, int64_t task, char* local) const {
   const Range channels = channels_[task % channels_.count()];
   const Range run = panel_runs_[(task /= channels_.count()) % panel_runs_.count()];
@@ -110,7 +136,9 @@ void DirectFilterJob::RunTask(const Call& call, int64_t task, char* local) const
   }
   // With all the channels in one block, the rows of the sums run on from one tap into the next.
   const int64_t joined = channels_.count() == 1 ? c_.taps() : 1;
-  const Split pieces = Split::Even(joined * channels.size, 2 * kRowsOfAllTiles, kRowsOfAllTiles);
+  // They go a tile at a time, which spreads the requests of `ahead`. The last takes the rest along.
+  const int64_t rows = joined * channels.size, tile_rows = TileRows(kernels_, panels_.block);
+  const int64_t pieces = std::max<int64_t>(rows / tile_rows, 1);
   const int64_t first_column = run.begin * panels_.block;
   const Range columns = {first_column, panels_[run.end() - 1].end() - first_column};
 
@@ -127,51 +155,46 @@ void DirectFilterJob::RunTask(const Call& call, int64_t task, char* local) const
     product.b_step = gradient_pitch_;
     product.sums_step = sums_step_;
     product.accumulate = b > parts_[part].begin;
-    const auto start_of = [&](const PixelBlock& pixels) {
-      return static_cast<const char*>(call.output(
-          c_.OutputOffset(pixels.planes.begin, pixels.rows.begin, pixels.columns.begin)));
-    };
-    char* const copy = local + gradient_at_;
-    const char* const gradient = gradient_in_place_ ? start_of(block) : copy;
-    for (int64_t s = 0; s < product.segment_count; ++s) {
-      const int64_t plane = s / block.rows.size, row = s % block.rows.size;
-      segments[s] = patch_.RowOffset(block, plane, row);
-      if (gradient_in_place_) continue;
-      const int64_t from =
-          c_.OutputOffset(block.planes.begin + plane, block.rows.begin + row, block.columns.begin) +
-          (group * c_.out_channels + columns.begin) * c_.output_channel_step;
-      kernels_.gather({call.output(from), call.problem().type, block.columns.size,
-                       c_.axes[2].output_step, columns.size, c_.output_channel_step,
-                       copy + s * block.columns.size * gradient_pitch_ * bytes, gradient_pitch_,
-                       RoundUp(columns.size, kernels_.lanes), c_.batch * c_.output_image_step});
-    }
+    for (int64_t s = 0; s < product.segment_count; ++s)
+      segments[s] = patch_.RowOffset(block, s / block.rows.size, s % block.rows.size);
     ahead.Clear();
+    // The tiles request a contiguous gradient, of one image of a pair and then of the other.
+    const char *end_of_first = nullptr, *second = nullptr;
     if (b + 1 < parts_[part].end()) {
-      ahead.AddInput(call, c_, blocks_[b + 1], channels);
+      const PixelBlock next = blocks_[b + 1];
+      for (int64_t image = 0; image < images_in_element_; ++image) {
+        PixelBlock own = next;
+        own.planes.begin += image * c_.planes();
+        ahead.AddInput(call, c_, own, channels);
+        if (!gradient_is_contiguous_) ahead.AddOutput(call, c_, own, columns);
+      }
       if (gradient_is_contiguous_) {
-        const int64_t tiles =
-            run.size * c_.taps() * channels.size / TileRows(kernels_, panels_.block);
-        product.prefetch = start_of(blocks_[b + 1]);
+        const int64_t tiles = run.size * c_.taps() * channels.size / tile_rows;
+        const int64_t pixel_bytes = c_.out_channels * SizeOf(call.problem().type);
+        product.prefetch = Gradient(call, next);
         product.prefetch_step = std::min<int64_t>(
-            CeilDiv(c_.out_channels * SizeOf(call.problem().type), std::max<int64_t>(tiles, 1)),
-            64);
-      } else {
-        ahead.AddOutput(call, c_, blocks_[b + 1], columns);
+            CeilDiv(images_in_element_ * pixel_bytes, std::max<int64_t>(tiles, 1)), 64);
+        end_of_first = product.prefetch + next.pixels() * pixel_bytes;
+        if (images_in_element_ > 1) second = Gradient(call, next, 1);
       }
     }
-    ahead.Start(run.size * c_.taps() / joined * pieces.count());
+    ahead.Start(run.size * c_.taps() / joined * pieces);
 
     for (int64_t i = 0; i < run.size; ++i) {
       const Range own = panels_[run.begin + i];
-      product.b = gradient + i * panels_.block * bytes;
+      // Copied just before its use, it is still in the first-level cache.
+      product.b = FillPanel(call, block, {group * c_.out_channels + own.begin, own.size},
+                            local + gradient_at_);
       for (int64_t tap = 0; tap < c_.taps(); tap += joined) {
-        for (int64_t row = 0; row < pieces.total; row += pieces.block) {
+        for (int64_t piece = 0, row = 0; piece < pieces; ++piece, row += tile_rows) {
           product.row_offsets = row_offsets + tap * channels.size + row;
           product.sums =
               sums +
               ((tap * c_.in_channels + channels.begin + row) * sums_step_ + own.begin) * bytes;
           ahead.Step();
-          Multiply(kernels_, product, std::min(pieces.block, pieces.total - row), own.size,
+          if (second && product.prefetch >= end_of_first)
+            product.prefetch = std::exchange(second, nullptr);
+          Multiply(kernels_, product, piece + 1 < pieces ? tile_rows : rows - row, own.size,
                    panels_.block);
         }
       }
