@@ -13,7 +13,7 @@ import tf_convxla
 from tf_convxla import _engine, autotune
 from tf_convxla._library import ops
 from tf_convxla._quantize import calibration
-from tf_convxla._quantize.layers import Quantized
+from tf_convxla._quantize.layers import Quantized, QuantizedWeights
 
 RANDOM = np.random.default_rng(0)
 IMAGES = RANDOM.standard_normal((24, 12, 12, 3)).astype(np.float32)
@@ -72,12 +72,12 @@ def test_it_is_close_and_int8_from_end_to_end(pair):
             assert actual[key].dtype == tf.float32
             assert 0 < relative_error(actual[key], expected[key]) < 0.05
     assert not any(layer.name.startswith("to_") for layer in small.layers)
-    floats = {type(layer) for layer in small.layers if layer.weights} - {Quantized}
-    assert floats == {layers.Dense}
-    types = [
-        layer.filter.dtype for layer in small.layers if getattr(layer, "filter", None) is not None
+    assert [type(layer) for layer in small.layers if layer.weights] == [
+        QuantizedWeights,
+        layers.Dense,
     ]
-    assert types == ["float32"] + ["int8"] * 5
+    filters = [layer for layer in small.layers if getattr(layer, "filter_shape", None)]
+    assert [layer.float_filter for layer in filters] == [True] + [False] * 5
 
 
 def test_the_ops_agree_with_stock_arithmetic(pair):
@@ -137,8 +137,66 @@ def test_a_layer_that_int8_would_spoil_stays_float(capsys):
     x = RANDOM.standard_normal((16, 6, 6)).astype(np.float32) * np.float32([1000] + [1] * 5)
     small = tf_convxla.quantize(model, [x])
     assert "its error would be too large" in capsys.readouterr().out
-    assert [type(layer) for layer in small.layers[1:]] == [layers.Conv1D, Quantized, Quantized]
+    kinds = [type(layer) for layer in small.layers[1:] if type(layer) is not QuantizedWeights]
+    assert kinds == [layers.Conv1D, Quantized, Quantized]
     assert relative_error(small(x), model(x)) < 0.03
+
+
+def test_new_weights_take_effect_in_a_function_that_has_kept_its_filters():
+    models = [varied(), varied()]
+    models[1].layers[1].kernel.assign(-models[1].layers[1].kernel)
+    small, other = (tf_convxla.quantize(model, IMAGES[:8]) for model in models)
+    twin = keras.models.clone_model(small)
+    twin.set_weights(other.get_weights())
+    function = tf.function(small)
+    before = [function(IMAGES) for _ in range(4)][-1]
+    small.set_weights(other.get_weights())
+    assert_same(function(IMAGES), twin(IMAGES))
+    assert not np.array_equal(function(IMAGES)["features"], before["features"])
+
+
+@pytest.mark.parametrize("pooled", [True, False])
+def test_large_dense_layers_are_int8(pooled):
+    keras.utils.set_random_seed(0)
+    image = keras.Input((4, 4, 3))
+    x = layers.Conv2D(200, 3, activation="relu")(image)
+    x = layers.GlobalAveragePooling2D()(x) if pooled else x
+    y = layers.Dense(200)(layers.Dense(300, "gelu")(x)) + x
+    model, images = with_statistics(keras.Model(image, y)), IMAGES[:, :4, :4]
+    small = tf_convxla.quantize(model, images)
+    assert not any(isinstance(layer, layers.Dense) for layer in small.layers)
+    assert 0 < relative_error(small(images), model(images)) < 0.03
+    with tf_convxla.stock_ops():
+        in_floats = small(images)
+    assert relative_error(small(images), in_floats) < 5e-3
+
+
+@pytest.mark.parametrize("outputs", [3, 16, 24, 40, 50, 64, 100])
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_an_int8_result_is_rounded_to_even_and_saturates(dtype, outputs, instruction_set):
+    x, w = RANDOM.integers(-9, 10, (2, 23, 3)), RANDOM.integers(-9, 10, (2, 3, outputs))
+    scale = np.resize(np.float32([0.5, 1.5, np.nan, 3e9, -3e9]), outputs)
+    bias = np.arange(outputs, dtype=np.float32) - 20
+    sums = x[:, :-1] @ w[0] + x[:, 1:] @ w[1]
+    actual = ops.convxla_quantized(
+        *(x.astype(dtype), [w.astype(dtype)], scale, bias, []),
+        out_type=tf.int8,
+        strides=[1],
+        dilations=[1],
+        padding="VALID",
+    )
+    np.testing.assert_array_equal(
+        actual, np.nan_to_num(np.rint(sums * scale + bias)).clip(-128, 127)
+    )
+
+
+@pytest.mark.parametrize(
+    ("size", "shapes", "message"),
+    [(67, [[2], [1]], "end before tensor 1"), (1, [[2], [0]], "tensor 0"), (99, [[2]], "length")],
+)
+def test_unpacking_stays_within_its_bytes(size, shapes, message):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+        ops.convxla_unpack(np.zeros(size, np.int8), [tf.int8, tf.float32], shapes)
 
 
 def test_mixed_precision_and_several_inputs():

@@ -166,6 +166,20 @@ def test_common_blocks_leave_tensorflow_no_work(name, known):
     assert {op for op in ops_run(function, normal(*shape)) if not op.startswith("Convxla")} == set()
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_max_pooling_of_half_types_is_exact(dtype, instruction_set):
+    @tf.function
+    def function(x):
+        y = tf.nn.conv2d(x, tf.eye(85, batch_shape=[1, 1], dtype=dtype), 1, "SAME")
+        return tf.nn.max_pool2d(tf.pad(y, [[0, 0], [1, 1], [0, 2], [0, 0]]), 3, 2, "VALID")
+
+    x = tf.cast(normal(2, 9, 8, 85), dtype)
+    expected = function(x)
+    with tf_convxla.enable():
+        np.testing.assert_array_equal(function(x), expected)
+        assert set(ops_run(function, x)) == {"ConvxlaConv", "ConvxlaRegion"}
+
+
 @pytest.mark.parametrize(
     ("window", "stride", "dilation"), [(3, 1, 1), (3, 2, 1), (5, 2, 1), (3, 1, 2)]
 )

@@ -72,7 +72,7 @@ Call::Call(const Problem& problem, const Operands& operands, void* scratch, Devi
 void Call::Store(const void* sums, int64_t sums_step, int64_t rows, const int64_t* offsets,
                  Range channels) const {
   if (has_vector_stage_ && stage_.plain && problem_.type == DType::kF32 &&
-      channels.size <= kMaxDotColumns) {
+      stage_.type == DType::kF32 && channels.size <= kMaxDotColumns) {
     for (int64_t k = 0; k < channels.size; ++k) {
       float* const to = static_cast<float*>(stage_.data) + channels.begin + k;
       for (int64_t r = 0; r < rows; ++r)
@@ -96,7 +96,7 @@ void Call::Store(const void* sums, int64_t sums_step, int64_t rows, const int64_
     for (int64_t k = channels.begin; k < channels.end(); ++k) {
       const double sum = LoadElement(sums, sums_type, r * sums_step + k - channels.begin);
       const int64_t index = offsets[r] + k * channel_step_;
-      if (stage_.plain) {
+      if (stage_.plain && stage_.type != DType::kI8) {
         StoreElement(stage_.data, stage_.type, index, sum);
       } else {
         StoreWithEpilogue(problem_, operands_, index, k, sum);

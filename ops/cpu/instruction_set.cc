@@ -28,6 +28,8 @@ namespace neon_bf16 { void AddBfloat16Kernels(Kernels& kernels); }
 namespace neon_dot { void AddInt8Kernels(Kernels& kernels); }
 // clang-format on
 
+bool narrows_to_bfloat16 = false;
+
 namespace {
 
 std::vector<Kernels> Detect() {
@@ -65,6 +67,7 @@ std::vector<Kernels> Detect() {
   if (!__builtin_cpu_supports("avx512vnni")) return sets;
   add("avx512_vnni", avx512_vnni::AddInt8Kernels);
   if (!(features & kHasAvx512Bf16)) return sets;
+  narrows_to_bfloat16 = true;
   Kernels& best = sets.back();
   avx512_bf16::AddBfloat16Kernels(best);
   // A Xeon issues half as many of them as of multiply-adds.
@@ -132,6 +135,14 @@ Balance ProcessorBalance() {
   // A Xeon core multiplies two whole vectors in a cycle, and draws about 10 GB/s from the shared
   // cache or from memory. The figures are fitted to timings on Ice Lake.
   if (__builtin_cpu_is("intel") && ActiveKernels().f32.lanes == 16) return {3, 2, 0.75};
+  // Zen 5 multiplies twice as much as Zen 4 in a cycle, and stores little more.
+  static const bool is_zen_5 = [] {
+    constexpr unsigned kFamily = 0x1a;
+    unsigned version = 0, unused;
+    __get_cpuid(1, &version, &unused, &unused, &unused);
+    return __builtin_cpu_is("amd") && (version >> 8 & 0xf) + (version >> 20 & 0xff) >= kFamily;
+  }();
+  if (is_zen_5 && ActiveKernels().f32.lanes == 16) return {1.5, 1.6, 1.5};
 #endif
   return {};
 }

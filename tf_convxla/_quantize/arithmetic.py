@@ -44,8 +44,11 @@ def _rounded(filter: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def layer_for(
     unit: Unit, inputs: Sequence[Grid], output: Grid | None, name: str | None = None
-) -> Quantized:
-    """`inputs` are the grids of its int8 inputs. Without an output grid, its result is in float."""
+) -> tuple[Quantized, list[np.ndarray]]:
+    """The layer, and the weights to call it with.
+
+    `inputs` are the grids of its int8 inputs. Without an output grid, its result is in float.
+    """
     source, side = (*[FLOAT] * unit.reads_float, *inputs, FLOAT)[:2]
     scale, total, filters = unit.scale * source.step, np.ones(1), []
     if unit.filter is not None and unit.geometry is not None:
@@ -78,12 +81,15 @@ def layer_for(
         "int8" if output else "float32",
         numbers,
         unit.reads_float,
+        has_weights=False,
         name=name,
     )
-    layer.set_weights([*filters, scale, bias])
-    return layer
+    return layer, [*filters, scale.astype(np.float32), bias.astype(np.float32)]
 
 
 def conversion(source: Grid | None, target: Grid | None, name: str | None = None) -> Quantized:
     """None stands for float."""
-    return layer_for(Unit(Kind.ARITHMETIC, [], []), [source or FLOAT], target, name)
+    bare, weights = layer_for(Unit(Kind.ARITHMETIC, [], []), [source or FLOAT], target, name)
+    layer = Quantized.from_config({**bare.get_config(), "has_weights": True})
+    layer.set_weights(weights)
+    return layer

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import keras
 
 from tf_convxla._quantize.arithmetic import conversion, layer_for
 from tf_convxla._quantize.calibration import Grid
-from tf_convxla._quantize.layers import QuantizedMaxPooling2D
+from tf_convxla._quantize.layers import QuantizedMaxPooling2D, QuantizedWeights
 from tf_convxla._quantize.network import Call, Network, Value
 from tf_convxla._quantize.units import Kind, Unit
 
@@ -41,10 +42,10 @@ class Assembly:
 
     def build(self, units: Sequence[Unit], int8: Collection[Unit], name: str) -> keras.Model:
         network, graph = self._network, self._network.graph
-        read_as_int8 = {value for unit in int8 for value in unit.int8_inputs}
+        layers = self._layers([unit for unit in units if unit in int8])
         for unit in units:
             if unit in int8:
-                self._add_int8(unit, unit.output in read_as_int8)
+                self._add_int8(unit, layers.get(unit))
                 continue
             for call in unit.calls:
                 self._floats.update(self._add_copy(call, self._float))
@@ -55,6 +56,29 @@ class Assembly:
             keras.tree.pack_sequence_as(graph._outputs_struct, outputs),
             name=name,
         )
+
+    def _layers(self, units: Sequence[Unit]) -> dict[Unit, Any]:
+        """For those that compute, with their weights given."""
+        read_as_int8 = {value for unit in units for value in unit.int8_inputs}
+        made = {
+            unit: layer_for(
+                unit,
+                [self._grids[value] for value in unit.int8_inputs],
+                self._grids[unit.output] if unit.output in read_as_int8 else None,
+                self._name(unit.name),
+            )
+            for unit in units
+            if unit.computes
+        }
+        if not made:
+            return {}
+        arrays = [array for _, weights in made.values() for array in weights]
+        store = QuantizedWeights.of(arrays, self._name("int8_weights"))
+        tensors = iter(store(self._floats[self._network.inputs[0]]))
+        return {
+            unit: functools.partial(layer, weights=[next(tensors) for _ in weights])
+            for unit, (layer, weights) in made.items()
+        }
 
     @staticmethod
     def _as_type(x: Any, dtype: str) -> Any:
@@ -92,9 +116,8 @@ class Assembly:
                 copy.finalize_state()
         return dict(zip(call.outputs, outputs, strict=True))
 
-    def _add_int8(self, unit: Unit, gives_int8: bool) -> None:
+    def _add_int8(self, unit: Unit, layer: Any) -> None:
         output, inputs = unit.output, list(map(self._integer, unit.int8_inputs))
-        grids = [self._grids[value] for value in unit.int8_inputs]
         if unit.reads_float:
             inputs.insert(0, self._float(unit.inputs[0]))
         if unit.kind == Kind.MOVE:
@@ -102,10 +125,9 @@ class Assembly:
             moved._dtype = "int8"  # Keras takes a layer's result to have the layer's own type.
             self._integers[output] = moved
         elif unit.kind == Kind.MAX_POOL and unit.geometry:
-            name = self._name(unit.name)
-            pooling = QuantizedMaxPooling2D(unit.window, unit.geometry, grids[0].zero, name=name)
+            name, zero = self._name(unit.name), self._grids[output].zero
+            pooling = QuantizedMaxPooling2D(unit.window, unit.geometry, zero, name=name)
             self._integers[output] = pooling(*inputs)
         else:
-            grid = self._grids[output] if gives_int8 else None
-            layer = layer_for(unit, grids, grid, self._name(unit.name))
-            (self._integers if gives_int8 else self._floats)[output] = layer(*inputs)
+            result = layer(*inputs)
+            (self._integers if result.dtype == "int8" else self._floats)[output] = result

@@ -20,7 +20,6 @@ from tf_convxla._table import render
 
 # A layer whose own relative error would be larger stays in float.
 _MOST_ERROR = 0.1
-_ARITHMETIC = (Kind.CONVOLUTION, Kind.ARITHMETIC)
 
 
 def _relative_error(actual: Any, expected: Any) -> float:
@@ -42,7 +41,7 @@ def _grids(chosen: Sequence[Unit], histograms: Mapping[Value, np.ndarray]) -> di
     """Values that a move or a maximum connects share one."""
     families = {value: [value] for value in histograms}
     for unit in chosen:
-        if unit.kind not in _ARITHMETIC:
+        if not unit.computes:
             members = (m for value in (*unit.inputs, unit.output) for m in families[value])
             family = list(dict.fromkeys(members))
             families.update(dict.fromkeys(family, family))
@@ -61,7 +60,7 @@ def _own_errors(
     network: Network, chosen: Sequence[Unit], grids: Mapping[Value, Grid], sample: Sequence[Any]
 ) -> dict[Unit, float]:
     """Of each unit by itself, on exact inputs."""
-    by_output = {unit.output: unit for unit in chosen if unit.kind in _ARITHMETIC}
+    by_output = {unit.output: unit for unit in chosen if unit.computes}
     uses = collections.Counter(value for unit in by_output.values() for value in unit.inputs)
     tensors, errors = {}, {}
     for value, tensor in network.run(sample):
@@ -69,8 +68,8 @@ def _own_errors(
         if unit := by_output.get(value):
             inputs = [tensors[x] for x in unit.inputs[: unit.reads_float]]
             inputs += [conversion(None, grids[x])(tensors[x]) for x in unit.int8_inputs]
-            layer = layer_for(unit, [grids[x] for x in unit.int8_inputs], None)
-            errors[unit] = _relative_error(layer(*inputs), tensor)
+            layer, weights = layer_for(unit, [grids[x] for x in unit.int8_inputs], None)
+            errors[unit] = _relative_error(layer(*inputs, weights=weights), tensor)
             uses.subtract(unit.inputs)
         tensors = {x: held for x, held in tensors.items() if uses[x]}
     return errors

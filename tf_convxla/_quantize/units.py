@@ -28,6 +28,8 @@ _OPERATIONS = {name.title().replace("_", ""): name for name in ("relu", "relu6",
 
 # A layer on so few channels, as on an image, does little of the work and would make most error.
 _FEW_CHANNELS = 4
+# A smaller dense layer, such as a squeeze-and-excite's, takes no longer than its conversions would.
+_LEAST_DENSE_WEIGHTS = 1 << 15
 
 
 class Kind(enum.Enum):
@@ -58,6 +60,10 @@ class Unit:
     @property
     def int8_inputs(self) -> list[Value]:
         return self.inputs[self.reads_float :]
+
+    @property
+    def computes(self) -> bool:
+        return self.kind in (Kind.CONVOLUTION, Kind.ARITHMETIC)
 
     @property
     def output(self) -> Value:
@@ -156,6 +162,25 @@ def _convolution(call: Call) -> Unit | None:
     return unit
 
 
+def _dense(call: Call) -> Unit | None:
+    """As a pointwise convolution."""
+    layer, rank = call.operation, max(len(call.inputs[0].shape) - 2, 1)
+    if layer.activation not in _FUNCTIONS or layer.quantization_mode or rank > 3:
+        return None
+    matrix = _array(layer.kernel)
+    if matrix.size < _LEAST_DENSE_WEIGHTS:
+        return None
+    return Unit(
+        Kind.CONVOLUTION,
+        [call],
+        call.inputs,
+        filter=matrix.reshape(*[1] * rank, *matrix.shape),
+        geometry=Geometry((1,) * rank, (1,) * rank, "VALID"),
+        bias=_array(layer.bias),
+        activation=_FUNCTIONS[layer.activation],
+    )
+
+
 def _pooling(call: Call) -> Unit | None:
     layer = call.operation
     geometry = parse(2, layer.strides, layer.padding, None, None, None, True)
@@ -178,6 +203,8 @@ def _start(call: Call) -> Unit | None:
         return None
     if kind in (*_CONVOLUTIONS, *_DEPTHWISE):
         return _convolution(call)
+    if kind is stock.Dense:
+        return _dense(call)
     if kind in (stock.MaxPooling2D, stock.AveragePooling2D):
         return _pooling(call)
     if kind in _MOVES:
@@ -195,7 +222,7 @@ def find(network: Network) -> list[Unit]:
             continue
         unit = _start(call) or Unit(Kind.OTHER, [call], call.inputs)
         while (
-            unit.kind in (Kind.CONVOLUTION, Kind.ARITHMETIC)
+            unit.computes
             and (user := unit.output.sole_user())
             and user not in taken
             and _extend(unit, user, unit.output)

@@ -19,8 +19,8 @@ namespace tf = ::tensorflow;
 std::atomic<bool> reference_variables_seen{false}, in_place_ops_seen{false};
 
 bool HasKnownSource(const tf::Node* node, int input) {
-  constexpr absl::string_view kViews[] = {"Identity", "Reshape", "ExpandDims",
-                                          "Squeeze",  "Enter",   "Switch"};
+  constexpr absl::string_view kViews[] = {"Identity", "Reshape", "ExpandDims",   "Squeeze",
+                                          "Enter",    "Switch",  "ConvxlaUnpack"};
   while (node->input_node(input, &node).ok()) {
     if (!absl::c_linear_search(kViews, node->type_string()))
       return node->IsConstant() || node->type_string() == "ReadVariableOp" ||

@@ -199,12 +199,13 @@ REGISTER_OP("ConvxlaRewrittenConv")
 // nearest and saturates. Each list has no tensor or one.
 REGISTER_OP("ConvxlaQuantized")
     .Input("input: T")
-    .Input("filter: num_filters * int8")
+    .Input("filter: num_filters * Tfilter")
     .Input("scale: float")
     .Input("bias: float")
     .Input("side_input: num_side_inputs * int8")
     .Output("output: out_type")
     .Attr("T: {int8, float}")
+    .Attr("Tfilter: {int8, float} = DT_INT8")
     .Attr("out_type: {int8, float}")
     .Attr("num_filters: int >= 0")
     .Attr("num_side_inputs: int >= 0")
@@ -222,6 +223,15 @@ REGISTER_OP("ConvxlaQuantizedMaxPool")
     .Attr("window: list(int)")
     .Attr("padding_value: int = -128")
     .CONVXLA_GEOMETRY.SetShapeFn(ShapeFunction<QuantizedMaxPool>);
+
+// Views of one buffer of bytes. Each begins at the next multiple of 64, in the machine's byte
+// order.
+REGISTER_OP("ConvxlaUnpack")
+    .Input("bytes: int8")
+    .Output("tensors: dtypes")
+    .Attr("dtypes: list({int8, float})")
+    .Attr("shapes: list(shape)")
+    .SetShapeFn(tf::shape_inference::ExplicitShapes);
 
 // The graph rewriter makes these four just before a graph runs. They are never saved, so they may
 // change. The first three run a program of ops/core/program.h.

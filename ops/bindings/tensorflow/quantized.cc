@@ -1,6 +1,7 @@
 #include "ops/bindings/tensorflow/quantized.h"
 
 #include "ops/bindings/tensorflow/planning_kernel.h"
+#include "ops/core/arithmetic.h"
 #include "ops/engine/engine.h"
 
 namespace convxla {
@@ -49,6 +50,41 @@ class MaxPoolKernel : public PlanningKernel {
 };
 REGISTER_KERNEL_BUILDER(Name("ConvxlaQuantizedMaxPool").Device(tf::DEVICE_CPU), MaxPoolKernel);
 
+class UnpackKernel : public tf::OpKernel {
+ public:
+  explicit UnpackKernel(tf::OpKernelConstruction* context) : OpKernel(context) {
+    OP_REQUIRES_OK(context, context->GetAttr("shapes", &shapes_));
+    OP_REQUIRES(context, static_cast<int>(shapes_.size()) == num_outputs(),
+                absl::InvalidArgumentError("shapes and dtypes differ in length"));
+  }
+  bool IsExpensive() override { return false; }
+
+  void Compute(tf::OpKernelContext* context) override {
+    OP_REQUIRES_OK(context, AsStatus([&] { Unpack(context); }));
+  }
+
+ private:
+  void Unpack(tf::OpKernelContext* context) const {
+    constexpr int64_t kAlignment = 64;
+    const tf::Tensor& bytes = context->input(0);
+    Require(bytes.dims() == 1, "the packed bytes must be a vector");
+    int64_t begin = 0;
+    for (int i = 0; i < num_outputs(); ++i) {
+      const int64_t width = tf::DataTypeSize(output_type(i)), count = shapes_[i].num_elements();
+      Require(begin <= bytes.NumElements() && count <= (bytes.NumElements() - begin) / width,
+              "the ", bytes.NumElements(), " packed bytes end before tensor ", i, " does");
+      tf::Tensor view;
+      Check(
+          view.BitcastFrom(bytes.Slice(begin, begin + count * width), output_type(i), shapes_[i]));
+      context->set_output(i, std::move(view));
+      begin += RoundUp(count * width, kAlignment);
+    }
+  }
+
+  std::vector<tf::TensorShape> shapes_;
+};
+REGISTER_KERNEL_BUILDER(Name("ConvxlaUnpack").Device(tf::DEVICE_CPU), UnpackKernel);
+
 }  // namespace
 
 Program ProgramOfQuantized(tf::OpKernelConstruction* context) {
@@ -56,8 +92,9 @@ Program ProgramOfQuantized(tf::OpKernelConstruction* context) {
             sides = Attribute<int>(context, "num_side_inputs");
   const Geometry geometry = ReadGeometry(context);
   Require(filters <= 1 && sides <= 1, "there can be only one filter and one side input");
-  Require(!filters || (context->input_type(0) == tf::DT_INT8 && !geometry.channels_first),
-          "a quantized convolution takes int8, with channels last");
+  Require(
+      !filters || (context->input_type(0) == context->input_type(1) && !geometry.channels_first),
+      "a quantized convolution takes int8, or float32 with a float32 filter, and channels last");
   Program program;
   const auto add = [&](Step step) {
     program.push_back(std::move(step));
@@ -77,7 +114,15 @@ Program ProgramOfQuantized(tf::OpKernelConstruction* context) {
   int x = 0;
   if (filters) {
     const double padding = PaddingValue(context);
-    x = add({StepKind::kConvolution, DType::kI32, {0, 1}, {}, {}, padding, geometry});
+    const bool in_floats = context->input_type(0) == tf::DT_FLOAT;
+    Require(!in_floats || padding == 0, "padding_value must be 0 for a float32 input");
+    x = add({StepKind::kConvolution,
+             in_floats ? DType::kF32 : DType::kI32,
+             {0, 1},
+             {},
+             {},
+             padding,
+             geometry});
   }
   x = apply(Operation::kMul, {apply(Operation::kCast, {x}), scale});
   x = apply(Operation::kAdd, {x, bias});

@@ -38,7 +38,7 @@ class Pass::Runner {
     thread_local std::vector<Line> lines;
     thread_local std::vector<Held> values;
     thread_local std::vector<Stream> streams;
-    thread_local std::vector<const float*> ahead;
+    thread_local std::vector<Ahead> ahead;
     const size_t count = pass.instructions_.size();
     lines.resize(std::max<size_t>(lines.size(), pass.buffer_floats_ / kMaxLanes));
     values.assign(count, {});
@@ -62,16 +62,20 @@ class Pass::Runner {
     ahead_count_ = 0;
     for (const int i : pass_.loads_) {
       const Instruction& load = instructions[i];
-      streams_[i].data = Load(load, rows, load.per_row ? Range{0, 1} : columns, held_[i]);
-      if (streams_[i].data != Buffer(load) && load.views[0].row_stride() != 0 && !load.per_row)
-        ahead_[ahead_count_++] = streams_[i].data;
+      const Held& held = held_[i];
+      if (held.for_any_rows && held.columns.begin == columns.begin &&
+          held.columns.size == columns.size && held.rows >= rows.size) {
+        streams_[i].data = Buffer(load);
+      } else {
+        streams_[i].data = Load(load, rows, load.per_row ? Range{0, 1} : columns, held_[i]);
+      }
     }
     for (const int i : pass_.stores_) {
       const Instruction& stored = instructions[i];
-      const bool direct = contiguous && pass_.types_[stored.result] == DType::kF32;
-      streams_[i].data = direct ? Result(stored) + start : Buffer(stored);
-      if (direct && std::count(ahead_, ahead_ + ahead_count_, streams_[i].data) == 0)
-        ahead_[ahead_count_++] = streams_[i].data;
+      const DType type = pass_.types_[stored.result];
+      streams_[i].data =
+          contiguous && type == DType::kF32 ? Result(stored) + start : Buffer(stored);
+      if (contiguous) RequestAhead(At(data_.results[stored.result], start * SizeOf(type)), type);
     }
     for (const Segment& segment : pass_.segments_) {
       const Instruction& first = instructions[segment.instructions.begin];
@@ -119,8 +123,16 @@ class Pass::Runner {
   // What a load's buffer has: so many rows of so many columns from that address.
   struct Held {
     const char* from = nullptr;
-    int64_t columns = 0, rows = 0;
+    Range columns = {0, 0};
+    int64_t rows = 0;
+    bool for_any_rows = false;
   };
+
+  void RequestAhead(const char* data, DType type) {
+    const auto is_same = [&](const Ahead& other) { return other.data == data; };
+    if (std::none_of(ahead_, ahead_ + ahead_count_, is_same))
+      ahead_[ahead_count_++] = {data, SizeOf(type)};
+  }
 
   bool IsSum(const Instruction& of) const { return of.result >= 0 && !pass_.IsStored(of); }
   float* Buffer(const Instruction& of) const { return buffers_ + of.buffer; }
@@ -160,12 +172,15 @@ class Pass::Runner {
     if (first_run >= rows.size && view->columns.end() >= columns.end()) {
       const char* const from =
           Address(data_, *view, view->Offset(sizes, rows.begin, columns.begin));
-      if (view->type == DType::kF32 && (columns.size == 1 || view->column_stride() == 1) &&
+      if ((columns.size == 1 || view->column_stride() == 1) &&
           (rows.size == 1 || view->row_stride() == columns.size)) {
-        return reinterpret_cast<const float*>(from);
+        if (view->row_stride() != 0 && !load.per_row) RequestAhead(from, view->type);
+        if (view->type == DType::kF32) return reinterpret_cast<const float*>(from);
       }
-      if (held.from == from && held.columns == columns.size && held.rows >= rows.size) return to;
-      held = {from, columns.size, rows.size};
+      if (held.from == from && held.columns.size == columns.size && held.rows >= rows.size)
+        return to;
+      held = {from, columns, rows.size,
+              sizes.size() == 2 && view->row_stride() == 0 && !load.per_row};
     } else {
       held = {};
     }
@@ -204,7 +219,7 @@ class Pass::Runner {
   // These two are by instruction.
   Stream* streams_;
   Held* held_;
-  const float** ahead_;
+  Ahead* ahead_;
   int64_t ahead_count_ = 0;
 };
 

@@ -40,19 +40,25 @@ void ForEachRun(const Problem& problem, Range rows, Body body) {
   }
 }
 
-void PoolRow(const Problem& problem, Pooling pooling, const float* image, int64_t y, float* to) {
-  const int64_t channels = problem.in_channels;
+float Lowest(DType type) {
+  return type == DType::kF16    ? -65504.f
+         : type == DType::kBF16 ? -0x1.fep127f
+                                : std::numeric_limits<float>::lowest();
+}
+
+void PoolRow(const Problem& problem, Pooling pooling, const char* image, int64_t y, char* to) {
+  const int64_t channels = problem.in_channels, bytes = SizeOf(problem.type);
   const ElementwiseKernels& kernels = ActiveKernels().elementwise;
-  ForEachRun(
-      problem, Inside(problem.axes[1], y),
-      [&](int64_t x, int64_t pixels, int64_t corner, const auto& offsets) {
-        const int64_t count = offsets.size();
-        const bool has_zeros = pooling.pads_with_zeros && count < problem.taps();
-        (pooling.maximum ? kernels.maximum : kernels.sum)(
-            {image + corner, problem.axes[2].stride * channels, offsets.data(), count, channels,
-             pixels, to + x * channels, static_cast<float>(has_zeros ? problem.taps() : count),
-             has_zeros ? 0 : std::numeric_limits<float>::lowest()});
-      });
+  ForEachRun(problem, Inside(problem.axes[1], y),
+             [&](int64_t x, int64_t pixels, int64_t corner, const auto& offsets) {
+               const int64_t count = offsets.size();
+               const bool has_zeros = pooling.pads_with_zeros && count < problem.taps();
+               (pooling.maximum ? kernels.maximum : kernels.sum)(
+                   {image + corner * bytes, problem.axes[2].stride * channels, offsets.data(),
+                    count, channels, pixels, to + x * channels * bytes,
+                    static_cast<float>(has_zeros ? problem.taps() : count),
+                    has_zeros ? 0 : Lowest(problem.type), problem.type});
+             });
 }
 
 // Writes some rows of one image's gradient, from every window that reaches them.
@@ -82,17 +88,18 @@ void UnpoolBand(const Problem& problem, const PoolingTensors& tensors, int64_t i
 
 }  // namespace
 
-void Pool(const Problem& problem, Pooling pooling, const float* input, float* output,
+void Pool(const Problem& problem, Pooling pooling, const void* input, void* output,
           CpuDevice& device) {
   if (problem.output().elements() == 0) return;
   const int64_t height = problem.axes[1].output(), image_step = problem.input().strides[0];
-  const int64_t row_step = problem.axes[2].output() * problem.in_channels;
+  const int64_t row_step = problem.axes[2].output() * problem.in_channels,
+                bytes = SizeOf(problem.type);
   const Split rows = Split::Even(problem.batch * height, kTaskElements / row_step / problem.taps());
   const int workers = WorkersFor(kCyclesPerElement * problem.multiply_adds(), device.threads());
   device.ParallelFor(&problem, rows.count(), workers, [&](int64_t task, int) {
     for (int64_t row = rows[task].begin; row < rows[task].end(); ++row)
-      PoolRow(problem, pooling, input + row / height * image_step, row % height,
-              output + row * row_step);
+      PoolRow(problem, pooling, static_cast<const char*>(input) + row / height * image_step * bytes,
+              row % height, At(output, row * row_step * bytes));
   });
 }
 

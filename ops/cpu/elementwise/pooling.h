@@ -11,8 +11,8 @@ struct Pooling {
   bool pads_with_zeros;  // Otherwise padding is no part of a window.
 };
 
-// `problem` gives the windows, in at most two dimensions.
-void Pool(const Problem& problem, Pooling pooling, const float* input, float* output,
+// `problem` gives the windows, in at most two dimensions. A maximum takes the half types too.
+void Pool(const Problem& problem, Pooling pooling, const void* input, void* output,
           CpuDevice& device);
 
 struct PoolingTensors {

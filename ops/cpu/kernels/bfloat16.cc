@@ -6,8 +6,6 @@ HWY_BEFORE_NAMESPACE();
 namespace convxla::cpu::CONVXLA_ISA {
 namespace {
 
-using Words = hn::RebindToUnsigned<Floats>;
-
 // Highway has these instructions only with later compilers, and in targets that ask for more.
 #if defined(CONVXLA_AVX512_BF16) && CONVXLA_HAS_RECENT_ASSEMBLER
 #define CONVXLA_DOT "vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw)
@@ -16,11 +14,17 @@ using Words = hn::RebindToUnsigned<Floats>;
   ".arch_extension bf16\n bfdot %0.4s, %1.8h, %2.8h" : "+w"(sum.raw) : "w"(a.raw), "w"(b.raw)
 #endif
 
+#if defined(CONVXLA_DOT)
+constexpr bool kHasDot = true;
+#else
+constexpr bool kHasDot = false;
+#endif
+
 struct PairArithmetic {
   using T = float;
   using Out = hwy::bfloat16_t;
   static constexpr DType kOutType = DType::kBF16;
-  static constexpr bool kExtraRow = false;
+  static constexpr bool kIsMain = kHasDot, kExtraRow = false;
   static HWY_INLINE Vector MulAdd(Vector a, Vector b, Vector sum) {
 #if defined(CONVXLA_DOT)
     asm volatile(CONVXLA_DOT);
@@ -39,8 +43,8 @@ struct PairArithmetic {
 // that is null.
 void Interleave(const uint16_t* first, const uint16_t* second, int64_t stride, int64_t count,
                 int64_t padded, uint32_t* to) {
-  const Words d;
-  const hn::Rebind<uint16_t, Words> halves;
+  const hn::RebindToUnsigned<Floats> d;
+  const hn::Rebind<uint16_t, Floats> halves;
   int64_t c = 0;
   for (; stride == 1 && second && c + kLanes <= count; c += kLanes) {
     const auto low = hn::PromoteTo(d, hn::LoadU(halves, first + c));
@@ -96,9 +100,7 @@ void GatherPartners(const Gather& gather) {
 void AddBfloat16Kernels(Kernels& kernels) {
   ProductKernels& pairs = kernels.bf16_channels = {};
   AddTiles<PairArithmetic>(pairs);
-#if defined(CONVXLA_DOT)
-  pairs.has_dot_instruction = true;
-#endif
+  pairs.has_dot_instruction = kHasDot;
   pairs.slowness = pairs.has_dot_instruction ? 1 : 6;
   kernels.bf16_images = pairs;
   kernels.bf16_images.gather = GatherPartners;

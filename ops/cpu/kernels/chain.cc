@@ -5,7 +5,7 @@ HWY_BEFORE_NAMESPACE();
 namespace convxla::cpu::CONVXLA_ISA {
 namespace {
 
-constexpr int kStepFloats = kChainVectors * kLanes, kLineFloats = 16;
+constexpr int kStepFloats = kChainVectors * kLanes, kLineBytes = 64;
 // Lines are requested into the second-level cache, which can wait for more of them than the first.
 constexpr int kFloatsAhead = 2048, kSecondLevel = 2;
 
@@ -40,8 +40,12 @@ void RunChain(const Chain& given) {
   CONVXLA_UNROLL for (Vector& vector : held) vector = hn::Zero(d);
   for (int64_t i = 0; i < chain.count; i += kStepFloats) {
     for (int64_t k = 0; k < chain.ahead_count; ++k) {
-      CONVXLA_UNROLL for (int line = 0; line < kStepFloats; line += kLineFloats)
-          __builtin_prefetch(chain.ahead[k] + i + kFloatsAhead + line, 0, kSecondLevel);
+      const Ahead ahead = chain.ahead[k];
+      const char* const first = ahead.data + (i + kFloatsAhead) * ahead.element_bytes;
+      CONVXLA_UNROLL for (int at = 0; at < kStepFloats * 4; at += kLineBytes) {
+        if (at < kStepFloats * 2 || ahead.element_bytes == 4)
+          __builtin_prefetch(first + at, 0, kSecondLevel);
+      }
     }
     for (const Link* link = chain.links; link != chain.links + chain.link_count; ++link) {
       if (link->load >= 0) {

@@ -6,9 +6,6 @@ HWY_BEFORE_NAMESPACE();
 namespace convxla::cpu::CONVXLA_ISA {
 namespace {
 
-using Words = hn::ScalableTag<int32_t>;
-using WordVector = hn::Vec<Words>;
-
 #if defined(__AVX512VNNI__)
 #define CONVXLA_VNNI "vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw)
 #elif defined(CONVXLA_AVX_VNNI) && CONVXLA_HAS_RECENT_ASSEMBLER
@@ -26,15 +23,21 @@ constexpr int kPerWord = 4, kOffset = 0;
 constexpr int kPerWord = 2, kOffset = 0;
 #endif
 
+#if defined(CONVXLA_VNNI) || defined(__ARM_FEATURE_DOTPROD)
+constexpr bool kHasDot = true;
+#else
+constexpr bool kHasDot = false;
+#endif
+
 struct Int8Arithmetic {
   using T = int32_t;
   using Out = int8_t;
   static constexpr DType kOutType = DType::kI8;
-  static constexpr bool kExtraRow = true;
+  static constexpr bool kIsMain = kHasDot, kExtraRow = true;
   static HWY_INLINE WordVector MulAdd(WordVector a, WordVector b, WordVector sum) {
 #if defined(CONVXLA_VNNI)
     // The intrinsic makes GCC copy every accumulator on each step.
-    asm(CONVXLA_VNNI);
+    asm volatile(CONVXLA_VNNI);
     return sum;
 #elif HWY_ARCH_X86 && !defined(__AVX2__)
     return hn::SumOfMulQuadAccumulate(Words(), hn::BitCast(hn::Repartition<uint8_t, Words>(), a),
@@ -51,21 +54,31 @@ struct Int8Arithmetic {
 
 void GatherInt8(const Gather& gather) {
   using Channel = hwy::If<kPerWord == 4, int8_t, int16_t>;
-  const int64_t columns = gather.columns, stride = gather.column_stride;
-  for (int64_t r = 0; r < gather.rows; ++r) {
-    const int8_t* from = static_cast<const int8_t*>(gather.from) + r * gather.row_stride;
-    auto* to = static_cast<Channel*>(gather.to) + r * gather.pitch * kPerWord;
+  const hn::ScalableTag<Channel> d;
+  const hn::Rebind<int8_t, decltype(d)> stored;
+  constexpr int64_t kWidth = hn::MaxLanes(d);
+  const auto convert = [](auto tag, auto raw) __attribute__((always_inline)) {
+    if constexpr (sizeof(hn::TFromD<decltype(tag)>) == 1) {
+      return hn::Xor(raw, hn::Set(tag, static_cast<int8_t>(kOffset)));
+    } else {
+      return hn::PromoteTo(tag, raw);
+    }
+  };
+  const int64_t stride = gather.column_stride, pitch = gather.pitch * kPerWord;
+  const bool gapless =
+      stride == 1 && gather.row_stride == gather.columns && pitch == gather.columns;
+  const int64_t rows = gapless ? 1 : gather.rows;
+  const int64_t columns = gapless ? gather.rows * gather.columns : gather.columns;
+  for (int64_t r = 0; r < rows; ++r) {
+    const int8_t* const from = static_cast<const int8_t*>(gather.from) + r * gather.row_stride;
+    Channel* const to = static_cast<Channel*>(gather.to) + r * pitch;
     int64_t c = 0;
-    const hn::CappedTag<Channel, 16> d;
-    for (; stride == 1 && c + int{hn::MaxLanes(d)} <= columns; c += hn::MaxLanes(d)) {
-      const auto raw = hn::LoadU(hn::Rebind<int8_t, decltype(d)>(), from + c);
-      [&](auto tag) {
-        if constexpr (sizeof(hn::TFromD<decltype(tag)>) == 1) {
-          hn::StoreU(hn::Xor(raw, hn::Set(tag, static_cast<int8_t>(kOffset))), tag, to + c);
-        } else {
-          hn::StoreU(hn::PromoteTo(tag, raw), tag, to + c);
-        }
-      }(d);
+    if (stride == 1) {
+      for (; c + kWidth <= columns; c += kWidth)
+        hn::StoreU(convert(d, hn::LoadU(stored, from + c)), d, to + c);
+      if (c < columns)
+        hn::StoreN(convert(d, hn::LoadN(stored, from + c, columns - c)), d, to + c, columns - c);
+      c = columns;
     }
     for (; c < columns; ++c) to[c] = static_cast<Channel>(from[c * stride] + kOffset);
     for (; c % kPerWord; ++c) to[c] = 0;
@@ -106,9 +119,7 @@ void AddInt8Kernels(Kernels& kernels) {
   AddTiles<Int8Arithmetic>(kernels.i8);
   kernels.i8.channels_per_element = kPerWord;
   kernels.i8.input_offset = kOffset;
-#if defined(CONVXLA_VNNI) || defined(__ARM_FEATURE_DOTPROD)
-  kernels.i8.has_dot_instruction = true;
-#endif
+  kernels.i8.has_dot_instruction = kHasDot;
   kernels.i8.gather = GatherInt8;
   kernels.i8.pack = PackInt8;
   kernels.i8.extra_rows = 1;

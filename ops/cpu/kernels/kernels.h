@@ -21,6 +21,9 @@ constexpr int kMaxTileVectors = 4;
 constexpr int kMaxLanes = 16;
 constexpr int kMaxDotColumns = 4;
 
+// Whether AVX-512 has its instruction for that. It is set before any kernel runs.
+extern bool narrows_to_bfloat16;
+
 // to[i] = operation(from[0][i], ...), for i < count. `to` may be one of the arguments.
 struct Stream {
   const float* data;
@@ -44,12 +47,16 @@ struct Link {
   int16_t load, others[2], store;
 };
 constexpr int kMostArguments = 3;
+// Where a stream comes from in memory, or goes to there, to be requested ahead.
+struct Ahead {
+  const char* data;
+  int64_t element_bytes;
+};
 struct Chain {
   const Link* links;
   int64_t link_count;
   const Stream* streams;
-  // Those that come from memory or go there, to be requested ahead.
-  const float* const* ahead;
+  const Ahead* ahead;
   int64_t ahead_count;
   int64_t count;  // A multiple of kChainVectors vectors.
 };
@@ -209,14 +216,15 @@ struct DepthwiseKernels {
 // For each of `pixels`, which are from_step apart in `from` and adjacent in `to`:
 //   to[c] = the sum or maximum, over i < count, of from[offsets[i] + c]
 struct Window {
-  const float* from;
+  const void* from;
   int64_t from_step;
   const int64_t* offsets;
   int64_t count;
   int64_t channels, pixels;
-  float* to;
-  float divisor;  // Of a sum.
-  float floor;    // Takes part in a maximum.
+  void* to;
+  float divisor;             // Of a sum.
+  float floor;               // Takes part in a maximum.
+  DType type = DType::kF32;  // Of a maximum's `from` and `to`.
 };
 
 // A window's gradient. For each of `pixels`, which are adjacent in `output` and its gradient and

@@ -101,6 +101,8 @@ struct RoundTo {
   static HWY_INLINE Vector Of(Vector x, Vector, Vector) {
     if constexpr (hwy::IsSame<T, int8_t>()) {
       return hn::Trunc(hn::Clamp(hn::IfThenZeroElse(hn::IsNaN(x), x), Splat(-128), Splat(127)));
+    } else if constexpr (hwy::IsSame<T, hwy::bfloat16_t>()) {
+      return hn::PromoteTo(Floats(), NarrowToBfloat16(x));
     } else {
       T stored[kLanes];
       StoreFloatsAs<false>(x, stored);

@@ -10,7 +10,7 @@ struct PlainArithmetic {
   using T = Element;
   using Out = hwy::If<kIsFloat<T>, float, void>;
   static constexpr DType kOutType = DType::kF32;
-  static constexpr bool kExtraRow = false;
+  static constexpr bool kIsMain = kIsFloat<T>, kExtraRow = false;
   template <class V>
   static HWY_INLINE V MulAdd(V a, V b, V sum) {
 #if defined(__FMA__)

@@ -10,23 +10,38 @@ void StoreRowsAs(const float* sums, int64_t sums_step, int64_t rows, const Desti
   const Floats d;
   const OutputStage stage = *to.stage;
   const int64_t channel = to.channel, channels = to.channels;
-  for (int64_t r = 0; r < rows; ++r, sums += sums_step) {
-    const auto offset_of = [offset = to.offsets[r]](int) { return offset; };
-    int64_t c = 0;
-    const auto finish = [&](auto vectors, auto partial) __attribute__((always_inline)) {
-      constexpr int kVectors = vectors.kValue;
-      constexpr bool kPartial = partial.kValue;
-      Vector values[1][kVectors];
+  const auto finish = [&](auto height, auto vectors, int64_t r,
+                          int64_t c) __attribute__((always_inline)) {
+    constexpr int kRows = height.kValue, kVectors = vectors.kValue;
+    const int64_t count = HWY_MIN(channels - c - (kVectors - 1) * kLanes, kLanes);
+    Vector values[kRows][kVectors];
+    CONVXLA_UNROLL for (int i = 0; i < kRows; ++i) {
+      const float* const from = sums + (r + i) * sums_step + c;
       CONVXLA_UNROLL for (int v = 0; v < kVectors; ++v) {
-        values[0][v] = LoadAsFloats<kPartial>(d, sums + c + v * kLanes, channels - c);
+        values[i][v] = v == kVectors - 1 && count < kLanes
+                           ? LoadAsFloats<true>(d, from + v * kLanes, count)
+                           : LoadAsFloats<false>(d, from + v * kLanes);
       }
-      FinishBlock<Out, Side, kPartial>(values, stage, offset_of, channel + c, channels - c);
-      c += kVectors * kLanes;
-    };
-    while (c + kTileVectors * kLanes <= channels)
-      finish(Constant<kTileVectors>(), Constant<false>());
-    while (c + kLanes <= channels) finish(Constant<1>(), Constant<false>());
-    if (c < channels) finish(Constant<1>(), Constant<true>());
+    }
+    const auto offset_of = [offsets = to.offsets + r](int i) { return offsets[i]; };
+    FinishBlock<Out, Side, true>(values, stage, offset_of, channel + c, count);
+  };
+  // The options are tested once for a wide piece of a row, or for one vector of a group of rows.
+  constexpr int kWide = kTileVectors * kLanes, kGroup = 4;
+  const int64_t wide_end = (channels + kLanes - 1) / kWide * kWide;
+  for (int64_t first = 0; first < rows; first += kGroup) {
+    const int64_t end = HWY_MIN(first + kGroup, rows);
+    for (int64_t r = first; r < end; ++r) {
+      for (int64_t c = 0; c < wide_end; c += kWide)
+        finish(Constant<1>(), Constant<kTileVectors>(), r, c);
+    }
+    for (int64_t c = wide_end; c < channels; c += kLanes) {
+      if (end - first == kGroup) {
+        finish(Constant<kGroup>(), Constant<1>(), first, c);
+      } else {
+        for (int64_t r = first; r < end; ++r) finish(Constant<1>(), Constant<1>(), r, c);
+      }
+    }
   }
 }
 

@@ -8,16 +8,14 @@ HWY_BEFORE_NAMESPACE();
 namespace convxla::cpu::CONVXLA_ISA {
 namespace {
 
-// The sums, a row of b and one factor of a fill the registers. Only float32, which most models
-// use, gets every shape: the others would add more to the build's time than they gain.
-template <class Arithmetic>
-constexpr bool kIsMain = kIsFloat<typename Arithmetic::Out>;
+// The sums, a row of b and one factor of a fill the registers. Only float32 and the processor's own
+// dot products get every shape: the others would add more to the build's time than they gain.
 template <class Arithmetic>
 constexpr int TileRows(int vectors) {
-  return HWY_MIN(kIsMain<Arithmetic> ? kMaxTileRows : 6, (kRegisters - vectors - 1) / vectors);
+  return HWY_MIN(Arithmetic::kIsMain ? kMaxTileRows : 6, (kRegisters - vectors - 1) / vectors);
 }
 template <class Arithmetic>
-constexpr int kMaxVectors = kIsMain<Arithmetic> && !kManyRegisters ? 3 : kTileVectors;
+constexpr int kMaxVectors = Arithmetic::kIsMain && !kManyRegisters ? 3 : kTileVectors;
 
 // Hides a loop's variable from the optimiser, which would otherwise derive a dozen others from it,
 // spill them, and work out their last values by multiplication.
@@ -37,8 +35,8 @@ enum class Steps {
   kListed,  // As kPacked, but each segment is one step, and nothing is requested.
 };
 
-// Arithmetic has the type T of elements and sums, kExtraRow, and MulAdd(a, b, sum). Results of its
-// type Out, which is kOutType, are finished in registers, unless that is void.
+// Arithmetic has the type T of elements and sums, kIsMain, kExtraRow, and MulAdd(a, b, sum).
+// Results of its type Out, which is kOutType, are finished in registers, unless that is void.
 template <class Arithmetic, int kRows, int kVectors, Steps kSteps>
 HWY_NOINLINE void MultiplyTilesBy(const Product& p) {
   using T = typename Arithmetic::T;
@@ -60,10 +58,10 @@ HWY_NOINLINE void MultiplyTilesBy(const Product& p) {
   const OutputStage* const stage = p.to.stage;
   using Out = typename Arithmetic::Out;
   constexpr bool kCanFinish =
-      kIsMain<Arithmetic> || (!hwy::IsSame<Out, void>() && kRows == TileRows<Arithmetic>(kVectors));
-  const bool finishes_in_registers =
-      kCanFinish && stage && stage->type == Arithmetic::kOutType && p.to.channels == kColumns &&
-      (kIsMain<Arithmetic> || !stage->side_input || stage->side_type == stage->type);
+      Arithmetic::kIsMain || (!hwy::IsSame<Out, void>() && kRows == TileRows<Arithmetic>(kVectors));
+  const bool finishes_in_registers = kCanFinish && stage && stage->type == Arithmetic::kOutType &&
+                                     (!stage->side_input || stage->side_type == stage->type);
+  const int64_t last_lanes = p.to.channels - (kColumns - kWidth);
   const int64_t a_step = kSteps == Steps::kAny ? p.a_step : 1;
   const int64_t b_step = kSteps == Steps::kAny ? p.b_step : kColumns;
   uintptr_t ahead = reinterpret_cast<uintptr_t>(p.prefetch ? p.prefetch : p.b);
@@ -156,11 +154,11 @@ HWY_NOINLINE void MultiplyTilesBy(const Product& p) {
             if (stage->side_input) request_later(stage->side_input);
           }
           if constexpr (kIsFloat<T>) {
-            FinishBlock<Out, Out, false>(sums, *stage, offset_of, channel);
+            FinishBlock<Out, Out, true>(sums, *stage, offset_of, channel, last_lanes);
           } else {
             Vector values[kRows][kVectors];
             each([&](V& sum, int r, int v) { values[r][v] = hn::BitCast(Floats(), sum); });
-            FinishBlock<Out, Out, false>(values, *stage, offset_of, channel);
+            FinishBlock<Out, Out, true>(values, *stage, offset_of, channel, last_lanes);
           }
           continue;
         }
@@ -176,7 +174,7 @@ HWY_NOINLINE void MultiplyTilesBy(const Product& p) {
 
 template <class Arithmetic, int kRows, int kVectors>
 void MultiplyTiles(const Product& p) {
-  if constexpr (kIsMain<Arithmetic> && kRows == TileRows<Arithmetic>(kVectors)) {
+  if constexpr (Arithmetic::kIsMain && kRows == TileRows<Arithmetic>(kVectors)) {
     if (p.a_step == 1 && p.b_step == kVectors * kLanes) {
       if (p.length == 1) return MultiplyTilesBy<Arithmetic, kRows, kVectors, Steps::kListed>(p);
       if (!p.prefetch || p.prefetch_step <= 32)

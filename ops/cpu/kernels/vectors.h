@@ -21,6 +21,8 @@ namespace convxla::cpu::CONVXLA_ISA {
 namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::ScalableTag<float>;
 using Vector = hn::Vec<Floats>;
+using Words = hn::RebindToSigned<Floats>;
+using WordVector = hn::Vec<Words>;
 constexpr int kLanes = hn::MaxLanes(Floats());
 constexpr bool kManyRegisters = kLanes == 16 || HWY_ARCH_ARM_A64;
 constexpr int kRegisters = kManyRegisters ? 32 : 16;
@@ -82,7 +84,18 @@ HWY_INLINE void StoreLanes(hn::Vec<D> value, D d, hn::TFromD<D>* to, int64_t cou
   kPartial ? hn::StoreN(value, d, to, count) : hn::StoreU(value, d, to);
 }
 
-// For int8 the value must already be a whole number in range.
+// To nearest even. Where the processor has an instruction for it, subnormal numbers become zero.
+HWY_INLINE hn::Vec<hn::Rebind<hwy::bfloat16_t, Floats>> NarrowToBfloat16(Vector value) {
+#if defined(__AVX512F__) && CONVXLA_HAS_RECENT_ASSEMBLER
+  if (HWY_LIKELY(narrows_to_bfloat16)) {
+    hn::Vec<hn::Rebind<hwy::bfloat16_t, Floats>> narrow;
+    asm volatile("vcvtneps2bf16 %1, %0" : "=v"(narrow.raw) : "v"(value.raw));
+    return narrow;
+  }
+#endif
+  return hn::DemoteTo(hn::Rebind<hwy::bfloat16_t, Floats>(), value);
+}
+
 template <bool kPartial, class T>
 HWY_INLINE void StoreFloatsAs(Vector value, T* to, int64_t count = 0) {
   const hn::Rebind<T, Floats> stored;
@@ -93,9 +106,8 @@ HWY_INLINE void StoreFloatsAs(Vector value, T* to, int64_t count = 0) {
       StoreElement(to, DType::kF16, i, lanes[i]);
   } else if constexpr (kIsFloat<T>) {
     StoreLanes<kPartial>(value, stored, to, count);
-  } else if constexpr (hwy::IsSame<T, int8_t>()) {
-    const auto whole = hn::ConvertInRangeTo(hn::RebindToSigned<Floats>(), value);
-    StoreLanes<kPartial>(hn::DemoteTo(stored, whole), stored, to, count);
+  } else if constexpr (hwy::IsSame<T, hwy::bfloat16_t>()) {
+    StoreLanes<kPartial>(NarrowToBfloat16(value), stored, to, count);
   } else {
     StoreLanes<kPartial>(hn::DemoteTo(stored, value), stored, to, count);
   }

@@ -5,13 +5,13 @@ HWY_BEFORE_NAMESPACE();
 namespace convxla::cpu::CONVXLA_ISA {
 namespace {
 
-template <bool kSum, int kVectors, bool kPartial>
-HWY_INLINE void ReduceVectors(const Window& window, const float* from, float* to, int64_t lanes) {
+template <bool kSum, int kVectors, bool kPartial, class T>
+HWY_INLINE void ReduceVectors(const Window& window, const T* from, T* to, int64_t lanes) {
   const Floats d;
   Vector results[kVectors];
   CONVXLA_UNROLL for (Vector& result : results) result = Splat(kSum ? 0 : window.floor);
   for (int64_t i = 0; i < window.count; ++i) {
-    const float* const pixel = from + window.offsets[i];
+    const T* const pixel = from + window.offsets[i];
     CONVXLA_UNROLL for (int v = 0; v < kVectors; ++v) {
       const Vector x = LoadAsFloats<kPartial>(d, pixel + v * kLanes, lanes);
       results[v] = kSum ? hn::Add(results[v], x) : Larger(results[v], x);
@@ -19,15 +19,15 @@ HWY_INLINE void ReduceVectors(const Window& window, const float* from, float* to
   }
   CONVXLA_UNROLL for (int v = 0; v < kVectors; ++v) {
     const Vector result = kSum ? hn::Div(results[v], Splat(window.divisor)) : results[v];
-    StoreLanes<kPartial>(result, d, to + v * kLanes, lanes);
+    StoreFloatsAs<kPartial>(result, to + v * kLanes, lanes);
   }
 }
 
-template <bool kSum>
+template <bool kSum, class T>
 void Reduce(const Window& given) {
   const Window window = given;
-  const float* from = window.from;
-  float* to = window.to;
+  const T* from = static_cast<const T*>(window.from);
+  T* to = static_cast<T*>(window.to);
   for (int64_t x = 0; x < window.pixels; ++x, from += window.from_step, to += window.channels) {
     int64_t c = 0;
     for (; c + 4 * kLanes <= window.channels; c += 4 * kLanes)
@@ -37,6 +37,10 @@ void Reduce(const Window& given) {
     if (c < window.channels)
       ReduceVectors<kSum, 1, true>(window, from + c, to + c, window.channels - c);
   }
+}
+
+void TakeMaxima(const Window& window) {
+  WithFloatType(window.type, [&](auto stored) { Reduce<false, decltype(stored)>(window); });
 }
 
 template <bool kPartial>
@@ -77,8 +81,8 @@ void Spread(const WindowGradient& given) {
 }  // namespace
 
 void AddWindowKernels(ElementwiseKernels& kernels) {
-  kernels.sum = Reduce<true>;
-  kernels.maximum = Reduce<false>;
+  kernels.sum = Reduce<true, float>;
+  kernels.maximum = TakeMaxima;
   kernels.spread = Spread;
 }
 

@@ -47,6 +47,7 @@ class WinogradAlgorithm : public Algorithm {
 
   std::string Refusal(const Problem& problem, const Resources&) const override {
     if (!ComputesInFloat32(problem.type)) return "takes only float32, float16 and bfloat16";
+    if (RoundsFloatsToInt8(problem)) return "does not round floats to int8";
     bool saves_work = false;
     for (const Correlation& c : Correlations(problem)) {
       int transformed_axes = 0;

@@ -60,8 +60,10 @@ double WinogradFilterJob::Cost() const {
   const double in = CeilDiv(tiles_.depth(), kernels_.lanes),
                out = CeilDiv(c_.out_channels, kernels_.lanes);
   const double depth = tiles_.depth();
-  const double per_tile = depth * std::max(out, 1.5) * 1.15 + (few_tiles_ ? 14 : 8) * (in + out) +
-                          6 * out + 12. * depth / c_.in_channels + 24;
+  const double transforms =
+      (few_tiles_ ? 14 : 8) * (in + out) + 6 * out + 12. * depth / c_.in_channels + 24;
+  const double per_tile =
+      depth * std::max(out, 1.5) * 1.15 + ProcessorBalance().transforms * transforms;
   const double per_weight = few_tiles_ ? 7 : 20. * parts_.count();
   return c_.groups * (tiles_.points() * (tiles_.count() * per_tile + depth * out * per_weight) *
                           CyclesPerVector(kernels_) +

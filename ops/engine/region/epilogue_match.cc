@@ -9,8 +9,11 @@ namespace {
 // Takes one step after another, each of which is the only use of the one before.
 class Matcher {
  public:
-  Matcher(const ShapedProgram& program, int head)
-      : program_(program), head_(head), match_{program.ProblemOf(head), head} {}
+  Matcher(const ShapedProgram& program, int head, bool floats_give_int8)
+      : program_(program),
+        head_(head),
+        match_{program.ProblemOf(head), head},
+        may_give_int8_(quantized() || (floats_give_int8 && match_.problem.type == DType::kF32)) {}
 
   EpilogueMatch Match(int root) {
     EpilogueMatch longest = match_;
@@ -21,7 +24,7 @@ class Matcher {
       if (program_.shape(step) != program_.shape(head_) || !Take(program_[step])) break;
       match_.last = step;
       const DType type = program_[step].type;
-      if (quantized() ? type == DType::kI8 || !rounds_ : type == match_.problem.type)
+      if (type == DType::kI8 || (!rounds_ && (quantized() || type == match_.problem.type)))
         longest = Completed(type);
     }
     return longest;
@@ -42,7 +45,8 @@ class Matcher {
     const bool bare = !match.scale && !match.bias && !epilogue.side_input &&
                       epilogue.activation == Activation::kNone;
     match.problem.kind = Kind::kFused;
-    if (bare && !quantized()) match.problem = match.problem.WithoutEpilogue(DType::kF32);
+    if (bare && !quantized() && type != DType::kI8)
+      match.problem = match.problem.WithoutEpilogue(DType::kF32);
     return match;
   }
 
@@ -50,14 +54,14 @@ class Matcher {
     const DType from = program_[match_.last].type;
     if (step.kind != StepKind::kOperation || from == DType::kI8) return false;
     if (step.Is(Operation::kCast)) {
-      if (!quantized())
-        return step.type == match_.problem.vector_type() || step.type == match_.problem.type;
-      return step.type == DType::kF32 || (from == DType::kF32 && step.type == DType::kI8);
+      if (step.type == DType::kI8) return from == DType::kF32 && (quantized() || rounds_);
+      return step.type == match_.problem.vector_type() ||
+             (!quantized() && step.type == match_.problem.type);
     }
     if (from == DType::kI32 || step.type != from) return false;
     const bool comes_first = step.arguments[0] == match_.last;
     const int other = comes_first ? step.arguments.back() : step.arguments[0];
-    if (quantized() && TakeRounding(step, program_[other])) return rounds_ = true;
+    if (may_give_int8_ && TakeRounding(step, program_[other])) return rounds_ = true;
     if (rounds_ || epilogue().activation != Activation::kNone) return false;
     if (step.Is(Operation::kAdd)) return TakeAddend(other, false);
     if (step.Is(Operation::kSub)) return comes_first && TakeAddend(other, true);
@@ -142,14 +146,16 @@ class Matcher {
   const ShapedProgram& program_;
   const int head_;
   EpilogueMatch match_;
+  const bool may_give_int8_;
   // Whether steps have been taken that are right only if a cast to int8 follows.
   bool rounds_ = false, to_nearest_ = false;
 };
 
 }  // namespace
 
-EpilogueMatch MatchEpilogue(const ShapedProgram& program, int head, int root) {
-  return Matcher(program, head).Match(root);
+EpilogueMatch MatchEpilogue(const ShapedProgram& program, int head, int root,
+                            bool floats_give_int8) {
+  return Matcher(program, head, floats_give_int8).Match(root);
 }
 
 }  // namespace convxla

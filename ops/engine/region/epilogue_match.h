@@ -22,8 +22,11 @@ struct EpilogueMatch {
   Operands scalars;
 };
 
-// For as many of the steps from a convolution or dense `head` to `root` as fit.
-EpilogueMatch MatchEpilogue(const ShapedProgram& program, int head, int root);
+// For as many of the steps from a convolution or dense `head` to `root` as fit. With
+// `floats_give_int8`, a float32 problem may round its result to int8, as only the CPU's algorithms
+// do.
+EpilogueMatch MatchEpilogue(const ShapedProgram& program, int head, int root,
+                            bool floats_give_int8 = false);
 
 }  // namespace convxla
 

@@ -1,6 +1,7 @@
 #include "ops/engine/region/heads.h"
 
 #include "ops/core/error.h"
+#include "ops/cpu/call.h"
 #include "ops/cpu/elementwise/pooling.h"
 #include "ops/cpu/instruction_set.h"
 #include "ops/engine/region/epilogue_match.h"
@@ -11,6 +12,9 @@ namespace {
 // A dense layer with no more rows is bound by memory, and its matrix may be too large to copy for
 // a timing.
 constexpr int64_t kUntimedRows = 16;
+// On no more channels, storing the result is much of a convolution's work, and a timing finds
+// little.
+constexpr int64_t kImageChannels = 4;
 
 class Convolution : public Head {
  public:
@@ -101,8 +105,7 @@ class Pool : public Head {
 
   void Run(const RegionCall& call, const void* source, void* result, Sequel*,
            int64_t) const override {
-    cpu::Pool(problem_, pooling_, static_cast<const float*>(source), static_cast<float*>(result),
-              static_cast<cpu::CpuDevice&>(call.device));
+    cpu::Pool(problem_, pooling_, source, result, static_cast<cpu::CpuDevice&>(call.device));
   }
 
  private:
@@ -163,15 +166,21 @@ std::unique_ptr<Head> MakeHead(const ShapedProgram& program, int head, int root,
   const Step& step = program[head];
   if (step.has_filter() || step.kind == StepKind::kDenseMatrixGradient) {
     const Problem problem = program.ProblemOf(head);
+    problem.Validate();
     const EpilogueMatch match =
-        problem.is_forward() ? MatchEpilogue(program, head, root) : EpilogueMatch{problem, head};
-    match.problem.Validate();
+        problem.is_forward()
+            ? MatchEpilogue(program, head, root, problem.in_channels <= kImageChannels)
+            : EpilogueMatch{problem, head};
+    // A problem's text has no words for this.
+    if (cpu::RoundsFloatsToInt8(match.problem)) timing = Timing::kNever;
     const bool is_dense = step.kind >= StepKind::kDense;
     if (is_dense && problem.output_pixels() <= kUntimedRows) timing = Timing::kNever;
     return std::make_unique<Convolution>(program, head, match, timing);
   }
-  Require(step.type == DType::kF32 && step.geometry.rank() <= 2,
-          "pooling takes float32, in at most two dimensions");
+  const bool type_fits = step.kind == StepKind::kMaxPool ? cpu::ComputesInFloat32(step.type)
+                                                         : step.type == DType::kF32;
+  Require(type_fits && step.geometry.rank() <= 2,
+          "pooling takes float32, or for a maximum a half type, in at most two dimensions");
   if (step.kind == StepKind::kMean) return std::make_unique<Mean>(program, head);
   if (step.arguments.size() > 1) return std::make_unique<PoolGradient>(program, head);
   return std::make_unique<Pool>(

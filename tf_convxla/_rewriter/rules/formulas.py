@@ -229,13 +229,14 @@ def _pooling(node: Node, geometry: Geometry, pads_with_zeros: bool) -> Step:
         int(pads_with_zeros),
     )
     name, reads = _POOLING[node.op]
-    return Step(name, "f32", reads, numbers)
+    type = TYPES[node.get("T")]
+    return Step(name, type, reads if type == "f32" else (operand(0, type),), numbers)
 
 
 def _takes_pooling(node: Node) -> bool:
     return (
         node.op in _POOLING
-        and TYPES.get(node.get("T")) == "f32"
+        and TYPES.get(node.get("T")) in (FLOATS if node.op == "MaxPool" else ("f32",))
         and node.get("data_format") == "NHWC"
         and node.get("padding") != "EXPLICIT"
         and node.get("ksize")[::3] == node.get("strides")[::3] == [1, 1]
