@@ -259,8 +259,12 @@ def test_nan_stays_in_its_channel():
 
 
 @pytest.mark.parametrize("dtype", ["mixed_bfloat16", "mixed_float16"])
-def test_mixed_precision(dtype):
-    assert_as_accurate(*outcomes(squeeze_and_excite, normal(3, 13, 11, 10), dtype=dtype)[:3])
+@pytest.mark.parametrize("name", ["squeeze and excite", "residual", "max pool"])
+def test_mixed_precision(dtype, name):
+    x = normal(3, 13, 11, 10)
+    *results, step = outcomes(BLOCKS[name], x, dtype=dtype)
+    assert_as_accurate(*results)
+    assert not any("MaxPool" in op for op in ops_run(step, x))
 
 
 def test_batch_norm_with_its_activation_is_one_node_each_way():

@@ -1,5 +1,6 @@
 // From a program's steps to a pass's instructions.
 #include <algorithm>
+#include <numeric>
 
 #include "ops/core/error.h"
 #include "ops/cpu/elementwise/pass.h"
@@ -10,6 +11,16 @@ namespace {
 
 // Half a dozen such buffers fit in the first-level cache.
 constexpr int64_t kBlockFloats = 1024;
+// A block may grow to this, if its rows then come to a whole number of a chain's steps.
+constexpr int64_t kMostEvenBlockFloats = 2048;
+
+// Whether its result is one of its arguments but for the sign, or 0 or 6, and so needs no rounding.
+bool OnlySelects(Operation operation) {
+  using Op = Operation;
+  constexpr Op kAll[] = {Op::kNeg, Op::kAbs, Op::kRelu,     Op::kRelu6,
+                         Op::kMax, Op::kMin, Op::kReluGrad, Op::kRelu6Grad};
+  return std::find(std::begin(kAll), std::end(kAll), operation) != std::end(kAll);
+}
 
 }  // namespace
 
@@ -148,7 +159,12 @@ class Pass::Compiler {
       return same ? arguments[0] : Rounded(step.type, arguments[0], per_row);
     }
     const int exact = Apply(product >= 0 ? Operation::kMulAdd : step.operation, arguments, per_row);
-    return step.type == DType::kI8 ? exact : Rounded(step.type, exact, per_row);
+    const auto has_its_type = [&](int argument) {
+      return program_[argument].type == step.type && program_[argument].kind != StepKind::kConstant;
+    };
+    const bool selects = OnlySelects(step.operation) &&
+                         std::all_of(step.arguments.begin(), step.arguments.end(), has_its_type);
+    return step.type == DType::kI8 || selects ? exact : Rounded(step.type, exact, per_row);
   }
 
   int Rounded(DType type, int value, bool per_row) {
@@ -202,6 +218,10 @@ Pass::Pass(const ShapedProgram& program, const Goal& goal, int given, bool keeps
   std::sort(cuts_.begin(), cuts_.end());
   block_floats_ =
       has_row_mean_ ? std::max(kBlockFloats, RoundUp(columns_, kMaxLanes)) : kBlockFloats;
+  if (columns_ < kBlockFloats) {
+    const int64_t even = std::lcm<int64_t>(columns_, kConstantFloats);
+    if (even <= kMostEvenBlockFloats) block_floats_ = std::max(block_floats_, even);
+  }
   FormSegments();
   AssignBuffers();
 }

@@ -66,7 +66,12 @@ void UnpoolBand(const Problem& problem, const PoolingTensors& tensors, int64_t i
   const Axis &height = problem.axes[1], &width = problem.axes[2];
   const int64_t channels = problem.in_channels, row_step = width.input * channels;
   const int64_t origin = image * height.input * row_step;
-  std::fill_n(tensors.input_gradient + origin + band.begin * row_step, band.size * row_step, 0.f);
+  const int64_t bytes = SizeOf(problem.type);
+  const auto at = [&](const void* tensor, int64_t offset) {
+    return tensor ? At(const_cast<void*>(tensor), offset * bytes) : nullptr;
+  };
+  std::fill_n(at(tensors.input_gradient, origin + band.begin * row_step),
+              band.size * row_step * bytes, 0);
   const int64_t first = CeilDiv(band.begin + height.pad_low - height.filter + 1, height.stride);
   const int64_t end =
       std::min(CeilDiv(band.end() + height.pad_low, height.stride), height.output());
@@ -77,9 +82,9 @@ void UnpoolBand(const Problem& problem, const PoolingTensors& tensors, int64_t i
       const int64_t count = offsets.size(), columns = count / rows.size;
       const int64_t output = ((image * height.output() + y) * width.output() + x) * channels;
       ActiveKernels().elementwise.spread(
-          {tensors.input ? tensors.input + origin + corner : nullptr,
-           tensors.output ? tensors.output + output : nullptr, tensors.output_gradient + output,
-           tensors.input_gradient + origin + corner, width.stride * channels, offsets.data(), count,
+          {problem.type, at(tensors.input, origin + corner), at(tensors.output, output),
+           at(tensors.output_gradient, output), at(tensors.input_gradient, origin + corner),
+           width.stride * channels, offsets.data(), count,
            (std::max(band.begin, rows.begin) - rows.begin) * columns,
            (std::min(band.end(), rows.end()) - rows.begin) * columns, channels, pixels});
     });

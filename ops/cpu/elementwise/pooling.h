@@ -1,4 +1,4 @@
-// Pooling and sums of channels-last float32 images.
+// Pooling and sums of channels-last float32 images. A maximum takes the half types too.
 #ifndef OPS_CPU_ELEMENTWISE_POOLING_H_
 #define OPS_CPU_ELEMENTWISE_POOLING_H_
 
@@ -11,14 +11,14 @@ struct Pooling {
   bool pads_with_zeros;  // Otherwise padding is no part of a window.
 };
 
-// `problem` gives the windows, in at most two dimensions. A maximum takes the half types too.
+// `problem` gives the windows, in at most two dimensions.
 void Pool(const Problem& problem, Pooling pooling, const void* input, void* output,
           CpuDevice& device);
 
 struct PoolingTensors {
-  const float *input, *output;  // Null for an average.
-  const float* output_gradient;
-  float* input_gradient;
+  const void *input, *output;  // Null for an average.
+  const void* output_gradient;
+  void* input_gradient;
 };
 // The gradient of a pooling whose padding is no part of a window.
 void Unpool(const Problem& problem, const PoolingTensors& tensors, CpuDevice& device);

@@ -233,8 +233,9 @@ struct Window {
 // The first i where input[offsets[i] + c] is not below output[c] has it all. With no input, each of
 // the `count` has an equal share.
 struct WindowGradient {
-  const float *input, *output, *output_gradient;
-  float* input_gradient;
+  DType type;
+  const void *input, *output, *output_gradient;
+  void* input_gradient;
   int64_t step;
   const int64_t* offsets;
   int64_t count, first, end;

@@ -43,39 +43,44 @@ void TakeMaxima(const Window& window) {
   WithFloatType(window.type, [&](auto stored) { Reduce<false, decltype(stored)>(window); });
 }
 
-template <bool kPartial>
+template <class T, bool kPartial>
 HWY_INLINE void SpreadVector(const WindowGradient& window, int64_t in, int64_t out, int64_t lanes) {
   const Floats d;
-  const auto load = [&](const float* from) __attribute__((always_inline)) {
-    return LoadAsFloats<kPartial>(d, from, lanes);
+  const auto load = [&](const void* tensor, int64_t at) __attribute__((always_inline)) {
+    return LoadAsFloats<kPartial>(d, static_cast<const T*>(tensor) + at, lanes);
   };
   const auto add = [&](int64_t i, Vector share) __attribute__((always_inline)) {
-    float* const to = window.input_gradient + in + window.offsets[i];
-    StoreLanes<kPartial>(hn::Add(load(to), share), d, to, lanes);
+    T* const to = static_cast<T*>(window.input_gradient) + in + window.offsets[i];
+    StoreFloatsAs<kPartial>(hn::Add(load(to, 0), share), to, lanes);
   };
-  Vector left = load(window.output_gradient + out);
+  Vector left = load(window.output_gradient, out);
   if (!window.input) {
     left = hn::Div(left, Splat(window.count));
     for (int64_t i = window.first; i < window.end; ++i) add(i, left);
     return;
   }
-  const Vector maximum = load(window.output + out);
+  const Vector maximum = load(window.output, out);
   for (int64_t i = 0; i < window.end; ++i) {
-    const auto below = hn::Lt(load(window.input + in + window.offsets[i]), maximum);
+    const auto below = hn::Lt(load(window.input, in + window.offsets[i]), maximum);
     if (i >= window.first) add(i, hn::IfThenZeroElse(below, left));
     left = hn::IfThenElseZero(below, left);
   }
 }
 
-void Spread(const WindowGradient& given) {
+template <class T>
+void SpreadAs(const WindowGradient& given) {
   const WindowGradient window = given;
   for (int64_t x = 0; x < window.pixels; ++x) {
     const int64_t in = x * window.step, out = x * window.channels;
     int64_t c = 0;
     for (; c + kLanes <= window.channels; c += kLanes)
-      SpreadVector<false>(window, in + c, out + c, 0);
-    if (c < window.channels) SpreadVector<true>(window, in + c, out + c, window.channels - c);
+      SpreadVector<T, false>(window, in + c, out + c, 0);
+    if (c < window.channels) SpreadVector<T, true>(window, in + c, out + c, window.channels - c);
   }
+}
+
+void Spread(const WindowGradient& window) {
+  WithFloatType(window.type, [&](auto stored) { SpreadAs<decltype(stored)>(window); });
 }
 
 }  // namespace

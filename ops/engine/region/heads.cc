@@ -125,12 +125,8 @@ class PoolGradient : public Head {
 
   void Run(const RegionCall& call, const void* source, void* result, Sequel*,
            int64_t) const override {
-    const auto data = [&](int64_t i) {
-      return i < 0 ? nullptr : static_cast<const float*>(call.inputs[i]);
-    };
-    cpu::Unpool(problem_,
-                {data(input_), data(output_), static_cast<const float*>(source),
-                 static_cast<float*>(result)},
+    const auto data = [&](int64_t i) { return i < 0 ? nullptr : call.inputs[i]; };
+    cpu::Unpool(problem_, {data(input_), data(output_), source, result},
                 static_cast<cpu::CpuDevice&>(call.device));
   }
 
@@ -177,15 +173,15 @@ std::unique_ptr<Head> MakeHead(const ShapedProgram& program, int head, int root,
     if (is_dense && problem.output_pixels() <= kUntimedRows) timing = Timing::kNever;
     return std::make_unique<Convolution>(program, head, match, timing);
   }
-  const bool type_fits = step.kind == StepKind::kMaxPool ? cpu::ComputesInFloat32(step.type)
-                                                         : step.type == DType::kF32;
+  const bool is_maximum =
+      step.kind == StepKind::kMaxPool || step.kind == StepKind::kMaxPoolGradient;
+  const bool type_fits = is_maximum ? cpu::ComputesInFloat32(step.type) : step.type == DType::kF32;
   Require(type_fits && step.geometry.rank() <= 2,
           "pooling takes float32, or for a maximum a half type, in at most two dimensions");
   if (step.kind == StepKind::kMean) return std::make_unique<Mean>(program, head);
   if (step.arguments.size() > 1) return std::make_unique<PoolGradient>(program, head);
-  return std::make_unique<Pool>(
-      head, program.ProblemOf(head),
-      cpu::Pooling{step.kind == StepKind::kMaxPool, step.numbers.back() != 0});
+  return std::make_unique<Pool>(head, program.ProblemOf(head),
+                                cpu::Pooling{is_maximum, step.numbers.back() != 0});
 }
 
 }  // namespace convxla

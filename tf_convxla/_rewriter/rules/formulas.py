@@ -49,11 +49,12 @@ _COMPARISONS = {
     "GreaterEqual": ("less_equal", -1),
     "Equal": ("equal", 1),
 }
+# The step, and the inputs that are its arguments.
 _POOLING = {
-    "MaxPool": ("max_pool", (operand(0, "f32"),)),
-    "AvgPool": ("average_pool", (operand(0, "f32"),)),
-    "MaxPoolGrad": ("max_pool_gradient", (operand(2, "f32"), tensor(0, "f32"), tensor(1, "f32"))),
-    "AvgPoolGrad": ("average_pool_gradient", (operand(1, "f32"), tensor(0, "i32"))),
+    "MaxPool": ("max_pool", (0,)),
+    "AvgPool": ("average_pool", (0,)),
+    "MaxPoolGrad": ("max_pool_gradient", (2, 0, 1)),
+    "AvgPoolGrad": ("average_pool_gradient", (1, 0)),
 }
 # With fewer channels, TensorFlow's own pooling, concat and split are as good.
 _LEAST_CHANNELS = 8
@@ -228,15 +229,15 @@ def _pooling(node: Node, geometry: Geometry, pads_with_zeros: bool) -> Step:
         *node.get("ksize")[1:3],
         int(pads_with_zeros),
     )
-    name, reads = _POOLING[node.op]
-    type = TYPES[node.get("T")]
-    return Step(name, type, reads if type == "f32" else (operand(0, type),), numbers)
+    (name, (first, *others)), type = _POOLING[node.op], TYPES[node.get("T")]
+    tensors = (tensor(index, "i32" if node.op == "AvgPoolGrad" else type) for index in others)
+    return Step(name, type, (operand(first, type), *tensors), numbers)
 
 
 def _takes_pooling(node: Node) -> bool:
     return (
         node.op in _POOLING
-        and TYPES.get(node.get("T")) in (FLOATS if node.op == "MaxPool" else ("f32",))
+        and TYPES.get(node.get("T")) in (FLOATS if node.op.startswith("Max") else ("f32",))
         and node.get("data_format") == "NHWC"
         and node.get("padding") != "EXPLICIT"
         and node.get("ksize")[::3] == node.get("strides")[::3] == [1, 1]
@@ -298,7 +299,9 @@ def formula_of(node: Node, weights: Collection[Node], compiled: bool, trains: bo
         return None
     is_limited = compiled or node.device_type != "CPU"
     if node.op == "Cast":
-        return conversion(node)
+        # Sweeps widen a tensor each time that they read it, so it is kept narrow.
+        is_shared = TYPES.get(node.get("DstT")) == "f32" and len(node.users) > 1
+        return None if trains and is_shared and not is_limited else conversion(node)
     op, type = node.op, TYPES.get(node.attr["T"].type if "T" in node.attr else 0, "")
     if op in (FORWARD, "ConvxlaFusedConv") or (op == BACKPROP_INPUT and not is_limited):
         return _our_convolution(node, type) if type in (*FLOATS, "f64") else None
