@@ -3,23 +3,27 @@
 namespace convxla::cpu {
 namespace {
 
-// Runs the product's panels, each `width` wide, over `rows`.
-void MultiplyPanels(const ProductKernels& kernels, Product part, int64_t rows, int64_t width,
-                    const char*& prefetch) {
+// Runs the product's panels, each `width` wide, over `rows`. It is changed in place and put back,
+// as a copy of fields that were just written would wait for every store before them.
+void MultiplyPanels(const ProductKernels& kernels, Product& part, int64_t rows, int64_t width) {
   const int column = (width - 1) >> __builtin_ctz(kernels.lanes);
   const uint32_t most = kernels.tile_rows[column];
   part.to.channels = width;
+  const int64_t* const sources = part.row_offsets;
+  const int64_t* const targets = part.to.offsets;
+  char* const sums = part.sums;
+  int64_t done = 0;
   const auto run = [&](int64_t tiles, int64_t tile_rows) {
     if (tiles == 0 || tile_rows == 0) return;
     part.tiles = tiles;
-    part.prefetch = prefetch;
     kernels.tile[tile_rows - 1][column](part);
-    const int64_t done = tiles * tile_rows;
-    part.row_offsets += done;
-    part.sums += done * part.sums_step * kernels.element_bytes;
-    if (part.to.stage) part.to.offsets += done;
-    if (prefetch)
-      prefetch += tiles * part.panels * part.segment_count * part.length * part.prefetch_step;
+    done += tiles * tile_rows;
+    const int64_t next = done < rows ? done : 0;
+    part.row_offsets = sources + next;
+    part.sums = sums + next * part.sums_step * kernels.element_bytes;
+    if (part.to.stage) part.to.offsets = targets + next;
+    if (part.prefetch)
+      part.prefetch += tiles * part.panels * part.segment_count * part.length * part.prefetch_step;
   };
   // A tile of few rows waits for its own sums, so a short rest is evened out with the tile before.
   const uint32_t whole = static_cast<uint32_t>(rows) / most, rest = rows - whole * most;
@@ -67,14 +71,17 @@ void Multiply(const ProductKernels& kernels, Product& product, int64_t rows, int
   const uint32_t panels = static_cast<uint32_t>(columns) / static_cast<uint32_t>(panel_width);
   const int64_t whole = panels * panel_width;
   product.panels = panels;
-  if (panels > 0) MultiplyPanels(kernels, product, rows, panel_width, product.prefetch);
+  if (panels > 0) MultiplyPanels(kernels, product, rows, panel_width);
   if (whole == columns) return;
-  Product last = product;
-  last.panels = 1;
-  last.b += panels * product.panel_bytes;
-  last.sums += whole * kernels.element_bytes;
-  last.to.channel += whole;
-  MultiplyPanels(kernels, last, rows, columns - whole, product.prefetch);
+  const auto move_on = [&](int64_t sign) {
+    product.b += sign * panels * product.panel_bytes;
+    product.sums += sign * whole * kernels.element_bytes;
+    product.to.channel += sign * whole;
+  };
+  product.panels = 1;
+  move_on(1);
+  MultiplyPanels(kernels, product, rows, columns - whole);
+  move_on(-1);
 }
 
 }  // namespace convxla::cpu

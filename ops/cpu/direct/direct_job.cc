@@ -163,7 +163,16 @@ void DirectJob::PackPanel(const Call& call, int64_t group, Range channels, Range
                          to + tap * depth * panels_.block * bytes,
                          panels_.block,
                          panels_.block};
-    kernels_.pack ? kernels_.pack(rows, extra_row) : kernels_.gather(rows);
+    const bool has_whole_pairs = kernels_.pack && rows.type == DType::kBF16 &&
+                                 rows.row_stride == 1 && rows.rows % 2 == 0 &&
+                                 rows.column_stride % 2 == 0;
+    if (has_whole_pairs) {
+      // As in an input gradient. They are transposed as 32-bit elements.
+      ActiveKernels().f32.gather({from, DType::kF32, depth, 1, rows.columns, rows.column_stride / 2,
+                                  rows.to, rows.pitch, rows.padded_columns});
+    } else {
+      kernels_.pack ? kernels_.pack(rows, extra_row) : kernels_.gather(rows);
+    }
   }
 }
 

@@ -63,8 +63,8 @@ class Pass::Runner {
     for (const int i : pass_.loads_) {
       const Instruction& load = instructions[i];
       const Held& held = held_[i];
-      if (held.for_any_rows && held.columns.begin == columns.begin &&
-          held.columns.size == columns.size && held.rows >= rows.size) {
+      if (held.for_any_rows && held.first_column == columns.begin && held.columns == columns.size &&
+          held.rows >= rows.size) {
         streams_[i].data = Buffer(load);
       } else {
         streams_[i].data = Load(load, rows, load.per_row ? Range{0, 1} : columns, held_[i]);
@@ -123,8 +123,7 @@ class Pass::Runner {
   // What a load's buffer has: so many rows of so many columns from that address.
   struct Held {
     const char* from = nullptr;
-    Range columns = {0, 0};
-    int64_t rows = 0;
+    int64_t columns = 0, rows = 0, first_column = 0;
     bool for_any_rows = false;
   };
 
@@ -177,9 +176,8 @@ class Pass::Runner {
         if (view->row_stride() != 0 && !load.per_row) RequestAhead(from, view->type);
         if (view->type == DType::kF32) return reinterpret_cast<const float*>(from);
       }
-      if (held.from == from && held.columns.size == columns.size && held.rows >= rows.size)
-        return to;
-      held = {from, columns, rows.size,
+      if (held.from == from && held.columns == columns.size && held.rows >= rows.size) return to;
+      held = {from, columns.size, rows.size, columns.begin,
               sizes.size() == 2 && view->row_stride() == 0 && !load.per_row};
     } else {
       held = {};
