@@ -5,8 +5,9 @@ from __future__ import annotations
 import atexit
 import contextlib
 import ctypes
+import gc
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -23,20 +24,37 @@ _use_gpu = False
 observers: list[Callable[[list[Finding]], None]] = []
 
 
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Beside a traced model's objects, Python's garbage collector would take most of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def _rewrite(graph: bytes, scope: int, explains: bool) -> tuple[bytes | None, list[Finding]]:
+    rewriter = Rewriter(tf.compat.v1.GraphDef.FromString(graph), Scope(scope), _use_gpu)
+    edits = rewriter.run(explains=explains)
+    return None if edits is None else edits.SerializeToString(), rewriter.findings
+
+
 def callback(findings: list[Finding] | None = None) -> Any:
     """A Rewriter for ops/bindings/tensorflow/graph_hooks.cc. With a list, it explains into that."""
 
     def rewrite(data: int, size: int, scope: int, reply: int) -> None:
         try:
-            description = tf.compat.v1.GraphDef.FromString(ctypes.string_at(data, size))
-            rewriter = Rewriter(description, Scope(scope), _use_gpu)
-            if (edits := rewriter.run(explains=findings is not None)) is not None:
-                result = edits.SerializeToString()
+            with _without_collections():
+                result, found = _rewrite(ctypes.string_at(data, size), scope, findings is not None)
+            if result is not None:
                 hooks.convxla_graph_reply(
                     ctypes.c_void_p(reply), result, ctypes.c_size_t(len(result))
                 )
             for observe in observers if findings is None else [findings.extend]:
-                observe(rewriter.findings)
+                observe(found)
         except Exception as error:
             warnings.warn(
                 f"tf_convxla: running a graph as it is, because rewriting it failed: {error!r}",
