@@ -1,5 +1,7 @@
 """quantize(), its layers and their ops."""
 
+from unittest import mock
+
 import keras
 import numpy as np
 import pytest
@@ -197,6 +199,17 @@ def test_an_int8_result_is_rounded_to_even_and_saturates(dtype, outputs, instruc
 def test_unpacking_stays_within_its_bytes(size, shapes, message):
     with pytest.raises(tf.errors.InvalidArgumentError, match=message):
         ops.convxla_unpack(np.zeros(size, np.int8), [tf.int8, tf.float32], shapes)
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_the_bias_makes_up_for_a_filter_s_rounding(groups):
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential([keras.Input((9, 64)), layers.Conv1D(6, 1, groups=groups)])
+    # These lie on a grid with a step of 1, so only the weights are rounded.
+    x = np.broadcast_to(np.linspace(0, 255, 64).round().astype(np.float32), (4, 9, 64))
+    with mock.patch.object(calibration, "grid_for", return_value=calibration.Grid(1.0, -128)):
+        small = tf_convxla.quantize(model, [x])
+    assert relative_error(small(x), model(x)) < 1e-5
 
 
 def test_mixed_precision_and_several_inputs():

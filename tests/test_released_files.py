@@ -65,3 +65,11 @@ def test_a_quantized_model():
     expected = np.load(DATA / "quantized_v1_result.npy")
     # The first layer is in float, so another processor may round a value to the next step.
     assert relative_error(model(IMAGE), expected) < 5e-3
+
+
+def test_a_quantized_model_with_packed_weights():
+    graph = (DATA / "packed_v1/saved_model.pb").read_bytes()
+    assert b"ConvxlaUnpack" in graph and b"ConvxlaQuantizedMaxPool" in graph
+    saved = tf.saved_model.load(str(DATA / "packed_v1"))
+    for model in keras.models.load_model(DATA / "packed_v1.keras"), saved.serve:
+        assert relative_error(model(IMAGE), np.load(DATA / "packed_v1_result.npy")) < 5e-3

@@ -28,7 +28,7 @@ class Geometry(NamedTuple):
 
     @classmethod
     def of(cls, op: Any) -> Geometry:
-        values = {}
+        values: dict[str, Any] = {}
         for name in cls._fields:
             # An eager tape has only the attributes that were passed.
             with contextlib.suppress(KeyError):

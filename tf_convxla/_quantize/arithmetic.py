@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -42,6 +43,12 @@ def _rounded(filter: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return _balanced(*flat).reshape(filter.shape), steps
 
 
+def _mean_effect(errors: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """On each output, of a filter's errors [taps, inputs of a group, outputs]."""
+    groups = means.reshape(-1, errors.shape[1])
+    return np.einsum("tio,oi->o", errors, groups.repeat(errors.shape[2] // len(groups), 0))
+
+
 def layer_for(
     unit: Unit, inputs: Sequence[Grid], output: Grid | None, name: str | None = None
 ) -> tuple[Quantized, list[np.ndarray]]:
@@ -51,15 +58,19 @@ def layer_for(
     """
     source, side = (*[FLOAT] * unit.reads_float, *inputs, FLOAT)[:2]
     scale, total, filters = unit.scale * source.step, np.ones(1), []
+    lost: Any = 0  # On average, by the filter's rounding. The bias makes up for it.
     if unit.filter is not None and unit.geometry is not None:
         channels = np.prod(unit.filter.shape[-2 if unit.geometry.depthwise else -1 :])
         taps = np.prod(unit.filter.shape[:-2])
-        whole, steps = _rounded(unit.filter.reshape(taps, -1, channels))
+        exact = unit.filter.reshape(taps, -1, channels)
+        whole, steps = _rounded(exact)
         filters = [whole.reshape(unit.filter.shape).astype(np.int8)]
         if unit.reads_float:
             filters, steps = [unit.filter.astype(np.float32)], np.ones(channels)
+        elif unit.input_means is not None:
+            lost = unit.scale * _mean_effect(exact - whole * steps, unit.input_means)
         scale, total = scale * steps, whole.sum((0, 1))
-    bias = unit.bias - scale * source.zero * total - side.step * side.zero
+    bias = unit.bias + lost - scale * source.zero * total - side.step * side.zero
     activation, side_scale, last = unit.activation, side.step, output or FLOAT
     if output and _saturates_alike(activation, output):
         scale, bias = scale / output.step, bias / output.step + output.zero

@@ -60,7 +60,7 @@ class Assembly:
     def _layers(self, units: Sequence[Unit]) -> dict[Unit, Any]:
         """For those that compute, with their weights given."""
         read_as_int8 = {value for unit in units for value in unit.int8_inputs}
-        made = {
+        made: dict[Unit, tuple[Any, list[Any]]] = {
             unit: layer_for(
                 unit,
                 [self._grids[value] for value in unit.int8_inputs],

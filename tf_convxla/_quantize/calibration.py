@@ -97,8 +97,9 @@ def _checked(network: Network, batches: Iterable[Any]) -> Iterator[list[tf.Tenso
 
 def observe(
     network: Network, batches: Any, values: Collection[Value]
-) -> tuple[dict[Value, np.ndarray], list[tf.Tensor]]:
-    """A histogram for each of the values, and a few of the first examples."""
+) -> tuple[dict[Value, np.ndarray], dict[Value, np.ndarray], list[tf.Tensor]]:
+    """Each value's histogram, the means of its channels, and a few of the first examples."""
+    totals: dict[Value, Any] = {}  # Of each channel, and then the number of terms.
     histograms = {value: np.zeros(_BINS) for value in values}
     sample: list[tf.Tensor] = []
     for inputs in _checked(network, _batches(network, batches)):
@@ -113,6 +114,9 @@ def observe(
                     "on the calibration batches"
                 )
             histograms[value] += np.bincount(array.view(np.uint32) >> _DROPPED_BITS, None, _BINS)
+            if value.shape[-1] and len(value.shape) > 1 and array.size:
+                rows = array.reshape(-1, value.shape[-1])
+                totals[value] = totals.get(value, 0) + np.append(rows.sum(0, np.float64), len(rows))
     if not sample:
         raise ValueError("calibration_batches is empty; it needs some typical inputs")
-    return histograms, sample
+    return histograms, {value: t[:-1] / t[-1] for value, t in totals.items()}, sample

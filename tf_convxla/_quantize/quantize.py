@@ -106,7 +106,9 @@ def quantize(model: keras.Model, calibration_batches: Any) -> keras.Model:
     if not chosen:
         raise ValueError(f"{model.name} has no channels-last convolution that has an int8 form")
     values = dict.fromkeys(value for unit in chosen for value in (*unit.inputs, unit.output))
-    histograms, sample = calibration.observe(network, calibration_batches, values)
+    histograms, means, sample = calibration.observe(network, calibration_batches, values)
+    for unit in chosen:
+        unit.input_means = means.get(unit.inputs[0])
     errors = _own_errors(network, chosen, _grids(chosen, histograms), sample)
     chosen = _choose(found, {unit for unit, error in errors.items() if not error <= _MOST_ERROR})
     int8, kept = set(chosen), needed(network, found, set(chosen))

@@ -55,6 +55,7 @@ class Unit:
     bias: Any = 0.0
     activation: str = "none"
     negative_slope: float = 0.2
+    input_means: np.ndarray | None = None  # For each channel of its first input, in calibration.
     reads_float: bool = False  # Its first input and its filter stay in float.
 
     @property
