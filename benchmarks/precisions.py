@@ -33,7 +33,8 @@ def main() -> None:
         tolerance = math.inf if given.training else 0.3
         with contextlib.ExitStack() as stack:
             request = ("model", name, given.training, batch)
-            times = race(workers(stack, *peers), request, 7, 0.2, 180, tolerance).values()
+            # Each precision is a comparison of its own, so none is dropped for being far behind.
+            times = race(workers(stack, *peers), request, 7, 0.2, 180, tolerance, math.inf).values()
         cells = (time if isinstance(time, str) else f"{time * 1e3:.4g}" for time in times)
         print(f"| {name}, {batch} |", " | ".join(cells), "|", flush=True)
 

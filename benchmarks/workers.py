@@ -158,6 +158,7 @@ def race(
     seconds: float,
     cap: float,
     tolerance: float,
+    far_behind: float = 3,
 ) -> dict[str, float | str]:
     """Each library's median time over alternating rounds, or why it has none.
 
@@ -178,6 +179,6 @@ def race(
         # One that is far behind the best of the others can't change the comparison.
         best = min((min(t) for peer, t in times.items() if t and peer != OURS), default=np.inf)
         for peer in list(times)[:: -1 if number % 2 else 1]:
-            if peer == OURS or not times[peer] or times[peer][0] < 3 * best:
+            if peer == OURS or not times[peer] or times[peer][0] < far_behind * best:
                 times[peer].append(workers[peer].ask("time", seconds, cap=600))
     return {peer: outcomes.get(peer) or statistics.median(times[peer]) for peer in workers}
