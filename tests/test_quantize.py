@@ -163,7 +163,8 @@ def test_large_dense_layers_are_int8(pooled):
     image = keras.Input((4, 4, 3))
     x = layers.Conv2D(200, 3, activation="relu")(image)
     x = layers.GlobalAveragePooling2D()(x) if pooled else x
-    y = layers.Dense(200)(layers.Dense(300, "gelu")(x)) + x
+    y = layers.Dense(200)(layers.Dense(300, "selu")(layers.Dense(300, "gelu")(x))) + x
+    y = layers.Dense(200, "softmax")(y)
     model, images = with_statistics(keras.Model(image, y)), IMAGES[:, :4, :4]
     small = tf_convxla.quantize(model, images)
     assert not any(isinstance(layer, layers.Dense) for layer in small.layers)

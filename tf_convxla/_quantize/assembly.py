@@ -64,7 +64,7 @@ class Assembly:
             unit: layer_for(
                 unit,
                 [self._grids[value] for value in unit.int8_inputs],
-                self._grids[unit.output] if unit.output in read_as_int8 else None,
+                self._grids[unit.output] if unit.output in read_as_int8 and not unit.tail else None,
                 self._name(unit.name),
             )
             for unit in units
@@ -130,4 +130,7 @@ class Assembly:
             self._integers[output] = pooling(*inputs)
         else:
             result = layer(*inputs)
+            if unit.tail:
+                name = self._name(f"{unit.name}_{unit.tail}")
+                result = keras.layers.Activation(unit.tail, dtype="float32", name=name)(result)
             (self._integers if result.dtype == "int8" else self._floats)[output] = result

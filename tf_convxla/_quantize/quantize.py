@@ -69,7 +69,8 @@ def _own_errors(
             inputs = [tensors[x] for x in unit.inputs[: unit.reads_float]]
             inputs += [conversion(None, grids[x])(tensors[x]) for x in unit.int8_inputs]
             layer, weights = layer_for(unit, [grids[x] for x in unit.int8_inputs], None)
-            errors[unit] = _relative_error(layer(*inputs, weights=weights), tensor)
+            result = layer(*inputs, weights=weights)
+            errors[unit] = _relative_error(keras.activations.get(unit.tail)(result), tensor)
             uses.subtract(unit.inputs)
         tensors = {x: held for x, held in tensors.items() if uses[x]}
     return errors

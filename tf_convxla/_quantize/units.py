@@ -55,6 +55,7 @@ class Unit:
     bias: Any = 0.0
     activation: str = "none"
     negative_slope: float = 0.2
+    tail: str | None = None  # An activation of Keras's that follows in float, such as a softmax.
     input_means: np.ndarray | None = None  # For each channel of its first input, in calibration.
     reads_float: bool = False  # Its first input and its filter stay in float.
 
@@ -103,7 +104,7 @@ def _extend(unit: Unit, call: Call, value: Value) -> bool:
     """Takes in a call on `value`, which is the unit's so far, if it can."""
     operation, others = call.operation, [other for other in call.inputs if other is not value]
     has_side = len(unit.inputs) > 1
-    if unit.activation != "none":
+    if unit.activation != "none" or unit.tail:
         return False
     if activation := _activation(operation):
         unit.activation, unit.negative_slope = activation
@@ -147,39 +148,42 @@ def _has_channels_last(call: Call) -> bool:
     return getattr(call.operation, "data_format", "channels_last") == "channels_last"
 
 
+def _with_activation(unit: Unit, function: Any) -> Unit | None:
+    name = getattr(function, "__name__", "")
+    if function in _FUNCTIONS:
+        unit.activation = _FUNCTIONS[function]
+    elif getattr(keras.activations, name, None) is function:
+        unit.tail = name
+    else:
+        return None
+    return unit
+
+
 def _convolution(call: Call) -> Unit | None:
     layer = call.operation
     rank, padding = len(layer.kernel_size), layer.padding
-    if layer.activation not in _FUNCTIONS:
-        return None
     if padding == "causal":
         padding = [(layer.dilation_rate[0] * (layer.kernel_size[0] - 1), 0)]
     depthwise = type(layer) in _DEPTHWISE
     geometry = parse(rank, layer.strides, padding, None, layer.dilation_rate, None, depthwise)
     unit = _windowed(Kind.CONVOLUTION, call, geometry)
     unit.filter, unit.bias = _array(layer.kernel), _array(layer.bias)
-    unit.activation = _FUNCTIONS[layer.activation]
     unit.reads_float = not depthwise and unit.filter.shape[-2] * layer.groups <= _FEW_CHANNELS
-    return unit
+    return _with_activation(unit, layer.activation)
 
 
 def _dense(call: Call) -> Unit | None:
     """As a pointwise convolution."""
     layer, rank = call.operation, max(len(call.inputs[0].shape) - 2, 1)
-    if layer.activation not in _FUNCTIONS or layer.quantization_mode or rank > 3:
+    if layer.quantization_mode or rank > 3:
         return None
     matrix = _array(layer.kernel)
     if matrix.size < _LEAST_DENSE_WEIGHTS:
         return None
-    return Unit(
-        Kind.CONVOLUTION,
-        [call],
-        call.inputs,
-        filter=matrix.reshape(*[1] * rank, *matrix.shape),
-        geometry=Geometry((1,) * rank, (1,) * rank, "VALID"),
-        bias=_array(layer.bias),
-        activation=_FUNCTIONS[layer.activation],
-    )
+    unit = Unit(Kind.CONVOLUTION, [call], call.inputs, bias=_array(layer.bias))
+    unit.filter = matrix.reshape(*[1] * rank, *matrix.shape)
+    unit.geometry = Geometry((1,) * rank, (1,) * rank, "VALID")
+    return _with_activation(unit, layer.activation)
 
 
 def _pooling(call: Call) -> Unit | None:
