@@ -20,11 +20,8 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=["ResNet50", "MobileNetV2"])
     parser.add_argument("--batches", nargs="+", type=int, help="by default 8, and 1 in inference")
     parser.add_argument("--training", action="store_true")
-    parser.add_argument("--only", default="", metavar="TEXT", help="peers with this in their name")
     given = parser.parse_args()
-    peers = [
-        p for p in (_TRAINING if given.training else _INFERENCE) if given.only in p or p == OURS
-    ]
+    peers = _TRAINING if given.training else _INFERENCE
     print("Times in ms.\n\n| Network, batch |", " | ".join(peers), "|")
     print("|---" * (1 + len(peers)) + "|")
     batches = given.batches or ([8] if given.training else [1, 8])

@@ -50,9 +50,13 @@ def _mean_effect(errors: np.ndarray, means: np.ndarray) -> np.ndarray:
 
 
 def layer_for(
-    unit: Unit, inputs: Sequence[Grid], output: Grid | None, name: str | None = None
+    unit: Unit,
+    inputs: Sequence[Grid],
+    output: Grid | None,
+    name: str | None = None,
+    has_weights: bool = False,
 ) -> tuple[Quantized, list[np.ndarray]]:
-    """The layer, and the weights to call it with.
+    """The layer, and the weights to call it with, or with `has_weights` to set.
 
     `inputs` are the grids of its int8 inputs. Without an output grid, its result is in float.
     """
@@ -92,7 +96,7 @@ def layer_for(
         "int8" if output else "float32",
         numbers,
         unit.reads_float,
-        has_weights=False,
+        has_weights,
         name=name,
     )
     return layer, [*filters, scale.astype(np.float32), bias.astype(np.float32)]
@@ -100,7 +104,7 @@ def layer_for(
 
 def conversion(source: Grid | None, target: Grid | None, name: str | None = None) -> Quantized:
     """None stands for float."""
-    bare, weights = layer_for(Unit(Kind.ARITHMETIC, [], []), [source or FLOAT], target, name)
-    layer = Quantized.from_config({**bare.get_config(), "has_weights": True})
+    unit = Unit(Kind.ARITHMETIC, [], [])
+    layer, weights = layer_for(unit, [source or FLOAT], target, name, has_weights=True)
     layer.set_weights(weights)
     return layer

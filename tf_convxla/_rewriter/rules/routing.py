@@ -76,11 +76,15 @@ def _differ_by_unit(wide: Shape, narrow: Shape, axis: int) -> bool:
     return tuple(np.delete(wide, axis)) == narrow and narrow.count(-1) <= 1 and 0 not in narrow
 
 
+def _names_axis(given: Any, axis: int, wide: Shape) -> bool:
+    """Whether it is that one axis, which may be counted from the start if the rank is known."""
+    return np.ravel(given).tolist() in ([axis], [axis % len(wide) if wide else axis])
+
+
 def _expanded(value: Value, axis: int) -> dict[str, Any] | None:
     """The captures of an op that only adds that dimension. A gradient's does so with a Reshape."""
     if found := Op("ExpandDims", anything("x"), constant("axis"))(value):
-        same = [[axis], [axis % len(value.shape)] if value.shape else None]
-        return found if np.ravel(found["axis"]).tolist() in same else None
+        return found if _names_axis(found["axis"], axis, value.shape) else None
     found = Op("Reshape", anything("x"), anything("sizes"))(value)
     return found if found and _differ_by_unit(value.shape, found["x"].shape, axis) else None
 
@@ -89,8 +93,7 @@ def _squeezer(node: Node, axis: int) -> Node | None:
     """Its sole user, if that only removes that dimension."""
     user = node.sole_user()
     if user and Op("Squeeze", output_of(node)).match(user):
-        same = [[axis], [axis % len(node.shape)] if node.shape else None]
-        return user if user.get("squeeze_dims") in same else None
+        return user if _names_axis(user.get("squeeze_dims"), axis, node.shape) else None
     is_reshape = user and Op("Reshape", output_of(node), anything("sizes")).match(user)
     return user if user and is_reshape and _differ_by_unit(node.shape, user.shape, axis) else None
 
