@@ -14,7 +14,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 
 from tf_convxla._library import CAN_REWRITE_HLO, hooks
-from tf_convxla._rewriter import captures
+from tf_convxla._rewriter import captures, repeats
 from tf_convxla._rewriter.driver import Rewriter, Scope
 from tf_convxla._rewriter.findings import Finding
 
@@ -77,6 +77,7 @@ def _switch(enabled: bool, use_gpu: bool) -> None:
     if CAN_REWRITE_HLO:
         hooks.convxla_set_hlo_rewriter(enabled, use_gpu)
     captures.switch(enabled)
+    repeats.switch(enabled)
     # Functions that already ran are instantiated again, and so pass the rewriter.
     context.context().clear_kernel_cache()
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/strings/numbers.h"
 #include "ops/bindings/attributes.h"
 #include "ops/bindings/tensorflow/bundle.h"
@@ -43,17 +44,18 @@ class WeightsKernel : public tf::OpKernel {
     const absl::Status status = AsStatus([&] { Update(context, KeptBytesLimit()); });
     for (size_t i = 0; status.ok() && i < outputs_.size(); ++i)
       context->set_output(i, TensorOf(context, outputs_[i]));
-    for (Value& value : values_) {
-      if (!value.kept || !status.ok()) value.tensor.reset();
-    }
-    if (!status.ok()) context->SetStatus(status);
+    for (const int index : passing_) values_[index].tensor.reset();
+    if (status.ok()) return;
+    for (Value& value : values_) value.tensor.reset();
+    settled_room_ = -1;
+    context->SetStatus(status);
   }
 
  private:
   // An input, or else the result of a node.
   struct Value {
     std::unique_ptr<tf::OpKernel> kernel;
-    std::vector<int> arguments;
+    absl::InlinedVector<int, 4> arguments;
     int64_t member = -1;  // Of a read whose argument is a bundle.
     bool is_read = false, is_argument = false, is_output = false;
     std::optional<tf::Tensor> tensor;
@@ -93,6 +95,7 @@ class WeightsKernel : public tf::OpKernel {
       value.arguments.push_back(index);
       values_[index].is_argument = true;
     }
+    if (value.is_read) reads_.push_back(values_.size());
     values_.push_back(std::move(value));
   }
 
@@ -106,13 +109,24 @@ class WeightsKernel : public tf::OpKernel {
         __builtin_prefetch(&member.variable->is_initialized);
       }
     }
+    bool is_settled = room == settled_room_;
+    passing_.clear();
+    for (const int index : reads_) {
+      Value& read = values_[index];
+      Refresh(context, read, /*may_hold=*/room > 0);
+      is_settled &= !read.is_argument || !read.changed;
+      if (!read.kept) passing_.push_back(index);
+    }
+    if (!is_settled) Derive(context, room);
+  }
+
+  // Brings the results of the other nodes up to date.
+  void Derive(tf::OpKernelContext* context, int64_t room) {
+    settled_room_ = room;
     const auto first = values_.begin() + num_inputs();
     for (auto value = first; value != values_.end(); ++value) {
       value->needed = value->is_output;
-      if (value->is_read) {
-        Refresh(context, *value, /*may_hold=*/room > 0);
-        continue;
-      }
+      if (value->is_read) continue;
       value->changed = false;
       value->steady = true;
       for (const int argument : value->arguments) {
@@ -131,6 +145,8 @@ class WeightsKernel : public tf::OpKernel {
       const int64_t bytes = value->is_output ? value->tensor->TotalBytes() : 0;
       value->kept = value->is_output && value->steady && bytes <= room;
       if (value->kept) room -= bytes;
+      if (!value->kept && value->tensor) passing_.push_back(value - values_.begin());
+      if (!value->kept && value->is_output) settled_room_ = -1;
     }
   }
 
@@ -209,7 +225,10 @@ class WeightsKernel : public tf::OpKernel {
 
   std::mutex mutex_;
   std::vector<Value> values_;
-  std::vector<int> outputs_;
+  std::vector<int> outputs_, reads_;
+  std::vector<int> passing_;  // The values that this call does not keep.
+  // While every derived output is kept, the limit under which that was decided.
+  int64_t settled_room_ = -1;
 };
 
 REGISTER_KERNEL_BUILDER(Name("ConvxlaWeights").Device(tf::DEVICE_CPU), WeightsKernel);
