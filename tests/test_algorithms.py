@@ -33,6 +33,7 @@ def test_random_problems(instruction_set, kind):
         runs.update(check_all(case, kind, 1 + seed % 3, skip=["naive"] if seed % 8 else []))
     # These take few of the problems, or what depends on the processor, and have tests of their own.
     particular = {"gemm_few_rows", "gemm_2", "direct_2", "onednn", "gemm_bf16", "direct_bf16"}
+    particular |= {"gemm_amx", "direct_amx", "direct_swapped"}
     assert all(runs[name] >= 8 for name in set(engine.ALGORITHMS) - particular), runs
 
 
@@ -96,6 +97,38 @@ def test_pairs_of_bfloat16_are_exact(instruction_set):
     for depth, columns, filter in ((1, 64, 3), (2, 5, 1), (33, 70, 1), (64, 64, 3), (1030, 17, 1)):
         runs.update(check_exactly(Case.square(4, 9, depth, columns, filter, dtype="bf16"), 2))
     assert runs["direct_bf16"] == 45 and runs["gemm_bf16"] >= 3
+
+
+def test_a_filter_gradient_with_few_output_channels_is_exact(instruction_set):
+    autotune.configure(allow_transforms=False)
+    for case in (
+        Case.square(2, 19, 48, 3),
+        Case.square(2, 9, 20, 17, filter=1),
+        Case.square(2, 12, 33, 1, filter=5, pad=0, dtype="bf16"),
+        Case(1, (6, 7, 9), 9, 2, (2, 3, 4), (1, 1, 1), (1, 3, 2), ((1, 0), (6, 2), (0, 5))),
+    ):
+        assert "direct_swapped" in check_exactly(case, threads=2)
+
+
+@pytest.mark.parametrize("victim", [0, 2], ids=["input", "gradient"])
+def test_swapping_multiplies_the_same_padding(victim):
+    case = Case.square(1, 6, 8, 2)
+    tensors = case.tensors()
+    tensors[victim][0, 0, 0, 0] = np.inf
+    result = engine.run(case, "backward_filter", tensors, algorithm="direct_swapped")
+    np.testing.assert_allclose(result, case.solve("backward_filter", *tensors), atol=1e-4)
+
+
+@pytest.mark.parametrize(("taps", "stride"), [(1, 1), (3, 1), (3, 2), (4, 1), (5, 1), (7, 2)])
+def test_every_edge_of_the_int8_depthwise_blocks_is_exact(instruction_set, taps, stride):
+    random = np.random.default_rng(0)
+    for size, channels in zip((3, 4, 5, 7, 9, 10, 131), (70, 1, 19, 32, 64, 117, 40), strict=True):
+        case = Case.square(1, size, channels, channels, taps, stride, groups=channels, dtype="i8")
+        x, w, y = (random.integers(-128, 128, shape, np.int8) for shape in case.shapes)
+        expected = np.clip(np.rint(case.solve("forward", x, w, y) / 256), -128, 127)
+        operands = engine.operands([x, w, y], (1 / 256, 1, 0))
+        _engine.call("run", case.text("fused") + ",out=i8", operands, engine.options("depthwise"))
+        np.testing.assert_array_equal(y, expected, case.text("fused"))
 
 
 def test_a_product_of_few_rows_is_exact(instruction_set):

@@ -17,7 +17,10 @@ std::shared_ptr<const Algorithm> Gemm(bool second_tile);
 std::shared_ptr<const Algorithm> Direct(bool second_tile);
 // The same on dot products of bfloat16 pairs.
 std::shared_ptr<const Algorithm> Paired(bool matrix_product);
+// And on AMX.
+std::shared_ptr<const Algorithm> Amx(bool matrix_product);
 std::shared_ptr<const Algorithm> GemmOfFewRows();
+std::shared_ptr<const Algorithm> Swapped();
 std::shared_ptr<const Algorithm> Depthwise();
 std::shared_ptr<const Algorithm> Winograd(int points, WinogradSchedule schedule);
 // Null where TensorFlow is not loaded, or does not export oneDNN.

@@ -45,7 +45,8 @@ class Call {
   // For the filter gradient only.
   const void* output(int64_t offset) const { return At(operands_.output, offset * element_bytes_); }
 
-  // If there are any, Winograd's jobs mark them and the direct ones compute only those.
+  // If there are any, the jobs of Winograd and AMX mark them and the direct ones compute only
+  // those.
   Flaws* flaws() const { return flaws_; }
 
   // The way to the result, with the epilogue.

@@ -13,6 +13,7 @@
 #include <sys/auxv.h>
 #else
 #include <cpuid.h>
+#include <sys/syscall.h>
 #endif
 
 namespace convxla::cpu {
@@ -24,6 +25,7 @@ namespace avx512 { void AddKernels(Kernels& kernels); }
 namespace avx512_vnni { void AddInt8Kernels(Kernels& kernels); }
 namespace avx2_vnni { void AddInt8Kernels(Kernels& kernels); }
 namespace avx512_bf16 { void AddBfloat16Kernels(Kernels& kernels); }
+namespace amx { void AddAmxKernels(Kernels& kernels); }
 namespace neon_bf16 { void AddBfloat16Kernels(Kernels& kernels); }
 namespace neon_dot { void AddInt8Kernels(Kernels& kernels); }
 // clang-format on
@@ -31,6 +33,18 @@ namespace neon_dot { void AddInt8Kernels(Kernels& kernels); }
 bool narrows_to_bfloat16 = false;
 
 namespace {
+
+#if defined(__x86_64__) && !defined(CONVXLA_PORTABLE_ONLY)
+// Linux lets a process use the tiles once it has asked, as they make each signal's frame larger.
+bool MayUseAmx() {
+  constexpr unsigned kBfloat16AndInt8Tiles = 1 << 22 | 1 << 24 | 1 << 25;
+  constexpr int kRequestPermission = 0x1023, kTileData = 18;
+  unsigned features = 0, unused;
+  __get_cpuid_count(7, 0, &unused, &unused, &unused, &features);
+  return (features & kBfloat16AndInt8Tiles) == kBfloat16AndInt8Tiles &&
+         syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+}
+#endif
 
 std::vector<Kernels> Detect() {
   std::vector<Kernels> sets;
@@ -72,6 +86,7 @@ std::vector<Kernels> Detect() {
   avx512_bf16::AddBfloat16Kernels(best);
   // A Xeon issues half as many of them as of multiply-adds.
   if (__builtin_cpu_is("intel")) best.bf16_images.slowness = best.bf16_channels.slowness *= 2;
+  if (MayUseAmx()) amx::AddAmxKernels(best);
 #endif
   return sets;
 }

@@ -66,6 +66,32 @@ double CyclesPerStep(const ProductKernels& kernels, const Split& panels) {
          kernels.slowness;
 }
 
+void PackRows(const Packing& packing, const Gather& rows, void* extra_row) {
+  const auto gather_words = ActiveKernels().f32.gather;
+  if (!packing.pack) return packing.gather(rows);
+  if (packing.parts > 1) {
+    constexpr int64_t kAtOnce = 64;
+    alignas(64) float ordered[kAtOnce * kAmxSide];
+    for (int64_t first = 0; first < rows.rows; first += kAtOnce) {
+      const int64_t count = std::min(kAtOnce, rows.rows - first);
+      gather_words({static_cast<const float*>(rows.from) + first * rows.row_stride, rows.type,
+                    count, rows.row_stride, rows.columns, rows.column_stride, ordered, kAmxSide,
+                    kAmxSide});
+      packing.pack({ordered, rows.type, count, kAmxSide, kAmxSide, 1,
+                    At<uint32_t>(rows.to, 0) + first / 2 * rows.pitch, rows.pitch, kAmxSide, 0,
+                    rows.part_pitch},
+                   nullptr);
+    }
+    return;
+  }
+  const bool has_whole_pairs = rows.type == DType::kBF16 && rows.row_stride == 1 &&
+                               rows.rows % 2 == 0 && rows.column_stride % 2 == 0;
+  if (!has_whole_pairs) return packing.pack(rows, extra_row);
+  // As in an input gradient. They are transposed as 32-bit elements.
+  gather_words({rows.from, DType::kF32, rows.rows / 2, 1, rows.columns, rows.column_stride / 2,
+                rows.to, rows.pitch, rows.padded_columns});
+}
+
 void Multiply(const ProductKernels& kernels, Product& product, int64_t rows, int64_t columns,
               int64_t panel_width) {
   const uint32_t panels = static_cast<uint32_t>(columns) / static_cast<uint32_t>(panel_width);

@@ -24,6 +24,9 @@ inline int TileRows(const ProductKernels& kernels, int64_t panel_width) {
   return kernels.tile_rows[(panel_width - 1) >> __builtin_ctz(kernels.lanes)];
 }
 
+// Lays out rows (input channels) by columns of a filter as part of a panel.
+void PackRows(const Packing& packing, const Gather& rows, void* extra_row = nullptr);
+
 // Covers `rows` of a product with tiles, and `columns` with panels of which only the last may be
 // narrower than `panel_width`. product.prefetch moves on by what was requested.
 void Multiply(const ProductKernels& kernels, Product& product, int64_t rows, int64_t columns,

@@ -19,6 +19,7 @@ convxla_library(
         "//ops/autotune",
         "//ops/core",
         "//ops/cpu",
+        "//ops/cpu/amx",
         "//ops/cpu/depthwise",
         "//ops/cpu/direct",
         "//ops/cpu/elementwise",

@@ -138,6 +138,8 @@ const char* convxla_cpu_info() {
          {"int8_dot_products", json::Bool(cpu::ActiveKernels().i8.has_dot_instruction)},
          {"bfloat16_dot_products",
           json::Bool(cpu::ActiveKernels().bf16_channels.has_dot_instruction)},
+         {"amx", json::Bool(cpu::ActiveKernels().amx_i8.multiply &&
+                            !cpu::ActiveKernels().amx_i8.is_emulated)},
          {"cache_bytes", Number(cpu::CacheBytes())}});
   });
 }

@@ -49,6 +49,7 @@ def run() -> int:
         "instruction set": f"{cpu['instruction_set']} (of {', '.join(cpu['instruction_sets'])})",
         "dot products": ", ".join(t for t in ("int8", "bfloat16") if cpu[f"{t}_dot_products"])
         or "none",
+        "AMX": "present" if cpu["amx"] else "none",
         "CPU algorithms": ", ".join(algorithm["name"] for algorithm in algorithms),
         "oneDNN": "present"
         if "onednn" in _engine.call("algorithm_names")

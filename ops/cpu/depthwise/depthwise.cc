@@ -24,14 +24,15 @@ class DepthwiseJob : public DepthwiseRows {
                          std::min(fitting_pieces, CeilDiv(pieces(), kTasksPerWorker * workers_)));
     const int64_t paddings = problem.type == DType::kI8 ? ScratchLayout::Of(workers_, c.groups) : 0;
     needs_ = {c.pixels() * CyclesPerPixel(), table_bytes() + paddings,
-              ScratchLayout::Of(1. * filter_floats_ * sizeof(float) + pixel_bytes()),
+              ScratchLayout::Of(1. * packed_words() * sizeof(float) + pixel_bytes()),
               8 * CyclesPerPixel(), Follows::kWholePixels};
   }
 
-  std::string layout() const { return Concat("depthwise ", row_taps_); }
+  std::string layout() const { return Concat("depthwise ", row_taps_, " ", on_dots_); }
 
   void Prepare(const Call& call, char* prepared) const {
     std::memset(prepared, 0, needs_.prepared_bytes);
+    if (on_dots_) return PackWords(call, prepared);
     ForEachRun(call, At<float>(prepared, 0),
                [&](int64_t tap, int64_t in, Range groups, float* packed) {
                  floats_.gather({call.filter(c_.FilterOffset(groups.begin, tap, in, 0)),
@@ -44,7 +45,7 @@ class DepthwiseJob : public DepthwiseRows {
   int64_t tasks() const { return tasks_.count(); }
   void RunTask(const Call& call, const char* prepared, int64_t task, int worker) const {
     float* const filter = At<float>(const_cast<char*>(prepared), 0);
-    const void* padding = filter + filter_floats_;
+    const void* padding = filter + packed_words();
     if (call.padding_value()) {
       padding = std::memset(At(call.scratch(), table_bytes() + worker * c_.groups),
                             call.padding_value(), c_.groups);
@@ -53,6 +54,27 @@ class DepthwiseJob : public DepthwiseRows {
   }
 
  private:
+  int64_t packed_words() const {
+    if (!on_dots_) return filter_floats_;
+    return (1 + CeilDiv(c_.taps() / row_taps_, kDotFilterRows) * row_taps_) * filter_pitch_;
+  }
+
+  void PackWords(const Call& call, char* prepared) const {
+    int32_t* const starts = At<int32_t>(prepared, 0);
+    const int input_offset = ActiveKernels().i8.input_offset;
+    for (int64_t tap = 0; tap < c_.taps(); ++tap) {
+      const int64_t row = tap / row_taps_;
+      const int64_t word = (1 + row / kDotFilterRows * row_taps_ + tap % row_taps_) * filter_pitch_;
+      int8_t* const to = At<int8_t>(starts + word, row % kDotFilterRows);
+      const auto* const from =
+          static_cast<const int8_t*>(call.filter(c_.FilterOffset(0, tap, 0, 0)));
+      for (int64_t channel = 0; channel < c_.groups; ++channel) {
+        to[channel * sizeof(int32_t)] = from[channel];
+        starts[channel] -= input_offset * from[channel];
+      }
+    }
+  }
+
   Split tasks_;
 };
 

@@ -23,11 +23,18 @@ DepthwiseRows::DepthwiseRows(const Problem& problem, const Correlation& c, int w
   const Grouping grouping = vector_groups_ == floats_.lanes ? Grouping::kDepthwise
                             : vector_groups_ > 1            ? Grouping::kSmallGroups
                                                             : Grouping::kOneGroup;
-  if (width.dilation == 1 && width.taps <= 7 && width.stride <= 2) {
-    kernels_ = ActiveKernels().depthwise(problem.type, grouping, width.taps, width.stride);
-  }
+  // The last piece of a row is the shortest.
+  on_dots_ = problem.type == DType::kI8 && problem.result().type == DType::kI8 &&
+             columns_[columns_.count() - 1].size >= kDotOutputs &&
+             ActiveKernels().depthwise_dots(1, 1).forward;
+  const auto find = [&](int taps, int stride) {
+    return on_dots_ ? ActiveKernels().depthwise_dots(taps, stride)
+                    : ActiveKernels().depthwise(problem.type, grouping, taps, stride);
+  };
+  if (width.dilation == 1 && width.taps <= 7 && width.stride <= 2)
+    kernels_ = find(width.taps, width.stride);
   slides_ = kernels_.forward != nullptr;
-  if (!slides_) kernels_ = ActiveKernels().depthwise(problem.type, grouping, 1, 1);
+  if (!slides_) kernels_ = find(1, 1);
   row_taps_ = slides_ ? width.taps : 1;
   table_pitch_ = SpreadPitch(c.taps() / row_taps_ * Span(columns_.block));
 }
@@ -49,12 +56,17 @@ void DepthwiseRows::FillTable(const Call& call, int64_t plane, int64_t row, Rang
       const bool inside = origin >= 0 && y >= 0 && y < height.input;
       const char* pixels =
           static_cast<const char*>(call.input(inside ? origin + y * height.input_step : 0));
-      const uint64_t limit = inside ? width.input : 0;
-      for (int64_t tap = 0; tap < width.taps; tap += row_taps_) {
-        int64_t x = columns.begin * width.stride + tap * width.dilation - width.pad;
-        for (int64_t i = 0; i < span; ++i, x += step) {
-          *table++ = static_cast<uint64_t>(x) < limit ? pixels + x * pixel_bytes : zeros;
-        }
+      for (int64_t tap = 0; tap < width.taps; tap += row_taps_, table += span) {
+        const int64_t x = columns.begin * width.stride + tap * width.dilation - width.pad;
+        const auto entries_before = [&](int64_t column) {
+          return std::clamp<int64_t>(step == 1 ? column - x : CeilDiv(column - x, step), 0, span);
+        };
+        const int64_t begin = inside ? entries_before(0) : 0;
+        const int64_t end = inside ? entries_before(width.input) : 0;
+        std::fill(table, table + begin, zeros);
+#pragma GCC unroll 4
+        for (int64_t i = begin; i < end; ++i) table[i] = pixels + (x + i * step) * pixel_bytes;
+        std::fill(table + end, table + span, zeros);
       }
     }
   }

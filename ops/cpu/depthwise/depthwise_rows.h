@@ -54,6 +54,7 @@ class DepthwiseRows {
   int64_t vector_groups_, vectors_, filter_pitch_, filter_floats_;
   Split columns_;
   int64_t row_taps_;
+  bool on_dots_;  // See Kernels::depthwise_dots.
   JobNeeds needs_;
 
  private:

@@ -15,21 +15,14 @@ constexpr int64_t kBlockPixels = 128;
 // Beside the products of so many pixels, adding up one more part hardly shows.
 constexpr int64_t kPixelsOfCheapPart = 768;
 
-template <class T>
-void AddRow(const char* from, char* to, int64_t count) {
-  AddTo(reinterpret_cast<T*>(to), reinterpret_cast<const T*>(from), count);
-}
-
 }  // namespace
 
 DirectFilterJob::DirectFilterJob(const Problem& problem, const Correlation& c,
                                  const Resources& resources, const ProductKernels* kernels,
                                  bool second_tile)
-    : c_(c), kernels_(*kernels), workers_(resources.threads) {
+    : c_(c), kernels_(*kernels), workers_(resources.threads), sums_(problem, c, kernels->lanes) {
   const int64_t bytes = kernels_.element_bytes, budget = CacheBytes() / 2 / bytes;
   panels_ = Panels(c.out_channels, kernels_, second_tile);
-  sums_step_ = RoundUp(c.out_channels, kernels_.lanes);
-  sums_in_result_ = SizeOf(problem.type) == bytes && c.groups == 1 && sums_step_ == c.out_channels;
   // The input is copied once for each run of panels and the gradient once for each block of
   // channels, so neither should be small.
   panel_runs_ = Split::Even(panels_.count(), 256 / panels_.block);
@@ -61,10 +54,9 @@ DirectFilterJob::DirectFilterJob(const Problem& problem, const Correlation& c,
   gradient_is_contiguous_ = c.output_channel_step == 1 && c.groups == 1 &&
                             panel_runs_.count() == 1 &&
                             (block.rows.size == 1 || block.columns.size == c.axes[2].output);
-  gradient_in_place_ = gradient_is_contiguous_ && sums_in_result_ &&
+  gradient_in_place_ = gradient_is_contiguous_ && sums_.in_result() &&
                        (c.out_channels % 64 != 0 || c.taps() * channels_.block <= kRowsOfAllTiles);
   gradient_pitch_ = gradient_in_place_ ? c.out_channels : panels_.block;
-  if (&kernels_ == &ActiveKernels().bf16_images) images_in_element_ = 2;
   parts_ =
       Split::Into(blocks_.count(), ReductionParts(blocks_.count(), tasks(), workers_, most_parts));
 
@@ -74,26 +66,20 @@ DirectFilterJob::DirectFilterJob(const Problem& problem, const Correlation& c,
   segments_at_ = local.Add(blocks_[0].pixels() + c_.taps() * channels_.block, sizeof(int64_t));
   local_bytes_ = local.bytes();
   ScratchLayout scratch;
-  sums_at_ = scratch.Add(parts_.count() - sums_in_result_, c.groups, c.taps(), c.in_channels,
-                         sums_step_, bytes);
+  scratch.Add(sums_.Bytes(parts_.count()));
   locals_at_ = scratch.Add(workers_, local_bytes_);
   needs_ = {Cost() * Imbalance(tasks() * parts_.count(), workers_), scratch.bytes()};
 }
 
 double DirectFilterJob::Cost() const {
-  const double vectors = 1. * sums_step_ / kernels_.lanes, rows = 1. * c_.taps() * c_.in_channels;
+  const double vectors = 1. * sums_.pitch() / kernels_.lanes,
+               rows = 1. * c_.taps() * c_.in_channels;
   const double copies = 3 * (vectors * channels_.count() +
                              CeilDiv(c_.in_channels, kernels_.lanes) * panel_runs_.count());
   const double products = std::max(rows, 6.) * CyclesPerStep(kernels_, panels_) * 1.05;
   const double per_vector = CyclesPerVector(kernels_);
   return c_.groups *
          (c_.pixels() * (products + copies * per_vector) + 6 * rows * vectors * per_vector);
-}
-
-char* DirectFilterJob::Sums(const Call& call, int64_t part, int64_t group) const {
-  if (part == 0 && sums_in_result_) return static_cast<char*>(call.stage().data);
-  const int64_t rows = ((part - sums_in_result_) * c_.groups + group) * c_.taps() * c_.in_channels;
-  return At(call.scratch(), sums_at_ + rows * sums_step_ * kernels_.element_bytes);
 }
 
 const char* DirectFilterJob::Gradient(const Call& call, const PixelBlock& block,
@@ -127,7 +113,7 @@ void DirectFilterJob::RunTask(const Call& call, int64_t task, char* local) const
   const Range run = panel_runs_[(task /= channels_.count()) % panel_runs_.count()];
   const int64_t group = (task /= panel_runs_.count()) % c_.groups, part = task / c_.groups;
   const int64_t bytes = kernels_.element_bytes;
-  char* const sums = Sums(call, part, group);
+  char* const sums = sums_.Of(call, part, group);
   int64_t* const segments = At<int64_t>(local, segments_at_);
   int64_t* const row_offsets = segments + blocks_[0].pixels();
   for (int64_t tap = 0, row = 0; tap < c_.taps(); ++tap) {
@@ -153,7 +139,7 @@ void DirectFilterJob::RunTask(const Call& call, int64_t task, char* local) const
     product.length = block.columns.size;
     product.a_step = patch_.column_step();
     product.b_step = gradient_pitch_;
-    product.sums_step = sums_step_;
+    product.sums_step = sums_.pitch();
     product.accumulate = b > parts_[part].begin;
     for (int64_t s = 0; s < product.segment_count; ++s)
       segments[s] = patch_.RowOffset(block, s / block.rows.size, s % block.rows.size);
@@ -162,7 +148,7 @@ void DirectFilterJob::RunTask(const Call& call, int64_t task, char* local) const
     const char *end_of_first = nullptr, *second = nullptr;
     if (b + 1 < parts_[part].end()) {
       const PixelBlock next = blocks_[b + 1];
-      for (int64_t image = 0; image < images_in_element_; ++image) {
+      for (int64_t image = 0; image < kernels_.images_per_element; ++image) {
         PixelBlock own = next;
         own.planes.begin += image * c_.planes();
         ahead.AddInput(call, c_, own, channels);
@@ -173,9 +159,9 @@ void DirectFilterJob::RunTask(const Call& call, int64_t task, char* local) const
         const int64_t pixel_bytes = c_.out_channels * SizeOf(call.problem().type);
         product.prefetch = Gradient(call, next);
         product.prefetch_step = std::min<int64_t>(
-            CeilDiv(images_in_element_ * pixel_bytes, std::max<int64_t>(tiles, 1)), 64);
+            CeilDiv(kernels_.images_per_element * pixel_bytes, std::max<int64_t>(tiles, 1)), 64);
         end_of_first = product.prefetch + next.pixels() * pixel_bytes;
-        if (images_in_element_ > 1) second = Gradient(call, next, 1);
+        if (kernels_.images_per_element > 1) second = Gradient(call, next, 1);
       }
     }
     ahead.Start(run.size * c_.taps() / joined * pieces);
@@ -190,7 +176,7 @@ void DirectFilterJob::RunTask(const Call& call, int64_t task, char* local) const
           product.row_offsets = row_offsets + tap * channels.size + row;
           product.sums =
               sums +
-              ((tap * c_.in_channels + channels.begin + row) * sums_step_ + own.begin) * bytes;
+              ((tap * c_.in_channels + channels.begin + row) * sums_.pitch() + own.begin) * bytes;
           ahead.Step();
           if (second && product.prefetch >= end_of_first)
             product.prefetch = std::exchange(second, nullptr);
@@ -202,36 +188,12 @@ void DirectFilterJob::RunTask(const Call& call, int64_t task, char* local) const
   }
 }
 
-void DirectFilterJob::AddParts(const Call& call) const {
-  const int64_t row_bytes = sums_step_ * kernels_.element_bytes;
-  const DType type = call.problem().type;
-  const auto add = IsInteger(type)       ? AddRow<uint32_t>
-                   : type == DType::kF64 ? AddRow<double>
-                                         : AddRow<float>;
-  const Split rows{c_.taps() * c_.in_channels,
-                   CeilDiv(32 << 10, row_bytes * parts_.count() * c_.groups)};
-  const int workers = std::clamp<int64_t>(rows.count() / 4, 1, workers_);
-  call.ParallelFor(rows.count(), workers, [&](int64_t task, int) {
-    for (int64_t group = 0; group < c_.groups; ++group) {
-      for (int64_t row = rows[task].begin; row < rows[task].end(); ++row) {
-        char* const total = Sums(call, 0, group) + row * row_bytes;
-        for (int64_t part = 1; part < parts_.count(); ++part) {
-          add(Sums(call, part, group) + row * row_bytes, total, sums_step_);
-        }
-        const int64_t offset = row * c_.filter_in_step;
-        if (!sums_in_result_)
-          call.Store(total, 0, 1, &offset, {group * c_.out_channels, c_.out_channels});
-      }
-    }
-  });
-}
-
 bool DirectFilterJob::Run(const Call& call, const char*) const {
   const int64_t tasks = parts_.count() * c_.groups * panel_runs_.count() * channels_.count();
   call.ParallelFor(tasks, workers_, [&](int64_t task, int worker) {
     RunTask(call, task, At(call.scratch(), locals_at_ + worker * local_bytes_));
   });
-  if (parts_.count() > 1 || !sums_in_result_) AddParts(call);
+  sums_.Finish(call, parts_.count(), workers_);
   return true;
 }
 

@@ -1,6 +1,7 @@
 #ifndef OPS_CPU_DIRECT_DIRECT_FILTER_JOB_H_
 #define OPS_CPU_DIRECT_DIRECT_FILTER_JOB_H_
 
+#include "ops/cpu/direct/filter_sums.h"
 #include "ops/cpu/direct/patch.h"
 #include "ops/cpu/jobs.h"
 
@@ -22,29 +23,26 @@ class DirectFilterJob {
 
  private:
   double Cost() const;
-  // The sums of a part: [group][tap][input channel][sums_step_].
-  char* Sums(const Call& call, int64_t part, int64_t group) const;
   // Where a block begins in the output's gradient, for one image of a pair.
   const char* Gradient(const Call& call, const PixelBlock& block, int64_t image = 0) const;
   // Gives those columns of it, with gradient_pitch_ between pixels.
   const char* FillPanel(const Call& call, const PixelBlock& block, Range columns,
                         char* buffer) const;
   void RunTask(const Call& call, int64_t task, char* local) const;
-  void AddParts(const Call& call) const;
 
   const Correlation& c_;
   const ProductKernels& kernels_;
   int workers_;
+  FilterSums sums_;
   Split channels_, panels_, panel_runs_, parts_;
   PixelBlocks blocks_;
   Patch patch_;
-  int64_t sums_step_, gradient_pitch_, images_in_element_ = 1;
+  int64_t gradient_pitch_;
   // Whether a block's part of the output's gradient is one stretch of memory, and is read there.
   bool gradient_is_contiguous_, gradient_in_place_;
-  bool sums_in_result_;  // The first part's.
 
   JobNeeds needs_;
-  int64_t sums_at_, locals_at_, local_bytes_;
+  int64_t locals_at_, local_bytes_;
   int64_t patch_at_, gradient_at_, segments_at_;  // In a worker's part.
 };
 

@@ -154,25 +154,11 @@ void DirectJob::PackPanel(const Call& call, int64_t group, Range channels, Range
                        channels.size});
       continue;
     }
-    const Gather rows = {from,
-                         call.problem().type,
-                         channels.size,
-                         c_.filter_in_step,
-                         columns.size,
-                         c_.filter_out_step,
-                         to + tap * depth * panels_.block * bytes,
-                         panels_.block,
-                         panels_.block};
-    const bool has_whole_pairs = kernels_.pack && rows.type == DType::kBF16 &&
-                                 rows.row_stride == 1 && rows.rows % 2 == 0 &&
-                                 rows.column_stride % 2 == 0;
-    if (has_whole_pairs) {
-      // As in an input gradient. They are transposed as 32-bit elements.
-      ActiveKernels().f32.gather({from, DType::kF32, depth, 1, rows.columns, rows.column_stride / 2,
-                                  rows.to, rows.pitch, rows.padded_columns});
-    } else {
-      kernels_.pack ? kernels_.pack(rows, extra_row) : kernels_.gather(rows);
-    }
+    PackRows(kernels_,
+             {from, call.problem().type, channels.size, c_.filter_in_step, columns.size,
+              c_.filter_out_step, to + tap * depth * panels_.block * bytes, panels_.block,
+              panels_.block},
+             extra_row);
   }
 }
 

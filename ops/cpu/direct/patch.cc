@@ -4,20 +4,19 @@
 
 namespace convxla::cpu {
 
-PixelBlocks::PixelBlocks(const Correlation& c, int64_t max_pixels) {
+PixelBlocks::PixelBlocks(const Correlation& c, int64_t max_pixels, int64_t unit) {
   const int64_t height = c.axes[1].output, width = c.axes[2].output;
   // A few rows of a wide image share more input than one long row does.
   const int64_t least_rows = std::min({height, c.axes[1].taps, int64_t{4}});
-  columns_ =
-      Split::Even(width, max_pixels / least_rows,
-                  max_pixels / least_rows >= 2 * kRowsOfAllTiles ? kRowsOfAllTiles : kDotRows);
+  columns_ = Split::Even(width, max_pixels / least_rows,
+                         max_pixels / least_rows >= 2 * unit ? unit : unit / 4);
   columns_.block = std::min(columns_.block, width);
   rows_ = Split::Even(height, max_pixels / columns_.block);
   planes_ = Split::Even(c.planes(), max_pixels / (height * width));
 }
 
-Patch::Patch(const Correlation& c, const ProductKernels& kernels, const PixelBlock& largest,
-             int64_t pitch, bool in_place)
+Patch::Patch(const Correlation& c, const Packing& kernels, const PixelBlock& largest, int64_t pitch,
+             bool in_place)
     : c_(&c), kernels_(&kernels), in_place_(in_place) {
   const int64_t outputs[] = {1, largest.rows.size, largest.columns.size};
   double step = pitch;
@@ -28,7 +27,8 @@ Patch::Patch(const Correlation& c, const ProductKernels& kernels, const PixelBlo
       steps_[i] = axis.input_step / kernels.channels_per_element;
       continue;
     }
-    if (i == 0 || Extent(i, outputs[i]) > outputs[i] * axis.taps) axes_[i] = {axis.taps, 1, true};
+    const int64_t several = std::max<int64_t>(outputs[i], 2);
+    if (i == 0 || Extent(i, several) > several * axis.taps) axes_[i] = {axis.taps, 1, true};
     steps_[i] = static_cast<int64_t>(std::min(step, 0x1p52));
     step *= Extent(i, outputs[i]);
   }
@@ -59,7 +59,7 @@ int64_t Patch::TapOffset(int64_t tap) const {
 
 void Patch::FillRow(const Call& call, int64_t from, Range columns, Range channels, char* to) const {
   const CorrelationAxis& width = c_->axes[2];
-  const ProductKernels& kernels = *kernels_;
+  const Packing& kernels = *kernels_;
   const int64_t pixel_bytes = steps_[2] * kernels.element_bytes;
   const int padding = call.padding_value() + kernels.input_offset;
   // Copies `count` pixels, `stride` apart from `first` on, to every `spacing`-th position.
@@ -73,7 +73,9 @@ void Patch::FillRow(const Call& call, int64_t from, Range columns, Range channel
       for (int64_t x = begin; x < end; x += run) {
         char* const first = start + x * spacing * pixel_bytes;
         if (padding == 0 || kernels.channels_per_element == 4) {
-          std::memset(first, padding, run * pixel_bytes);
+          for (int part = 0; part < kernels.parts; ++part)
+            std::memset(first + part * part_pitch() * kernels.element_bytes, padding,
+                        run * pixel_bytes);
         } else {
           std::fill_n(reinterpret_cast<int16_t*>(first), run * pixel_bytes / 2, padding);
         }
@@ -81,11 +83,11 @@ void Patch::FillRow(const Call& call, int64_t from, Range columns, Range channel
     };
     zero(0, low);
     if (high > low) {
-      kernels.gather({call.input(from + (first + low * stride) * width.input_step),
-                      call.problem().type, high - low,
-                      high - low > 1 ? stride * width.input_step : 0, channels.size,
-                      c_->input_channel_step, start + low * spacing * pixel_bytes,
-                      spacing * steps_[2], channels.size, c_->batch * c_->input_image_step});
+      kernels.gather(
+          {call.input(from + (first + low * stride) * width.input_step), call.problem().type,
+           high - low, high - low > 1 ? stride * width.input_step : 0, channels.size,
+           c_->input_channel_step, start + low * spacing * pixel_bytes, spacing * steps_[2],
+           channels.size, c_->batch * c_->input_image_step, part_pitch()});
     }
     zero(high, count);
   };

@@ -12,7 +12,8 @@ namespace convxla::cpu {
 class PixelBlocks {
  public:
   PixelBlocks() = default;
-  PixelBlocks(const Correlation& c, int64_t max_pixels);
+  // Where rows are cut and long enough, that is at multiples of `unit`.
+  PixelBlocks(const Correlation& c, int64_t max_pixels, int64_t unit = kRowsOfAllTiles);
 
   int64_t count() const { return planes_.count() * rows_.count() * columns_.count(); }
   PixelBlock operator[](int64_t i) const {
@@ -31,11 +32,11 @@ class Patch {
   Patch() = default;
   // For blocks no larger than `largest`, with `pitch` elements for each pixel. With `in_place` the
   // patch is the input itself and nothing is copied.
-  Patch(const Correlation& c, const ProductKernels& kernels, const PixelBlock& largest,
-        int64_t pitch, bool in_place);
+  Patch(const Correlation& c, const Packing& kernels, const PixelBlock& largest, int64_t pitch,
+        bool in_place);
 
   // Whether the input is already in the form that the kernels read, padding aside.
-  static bool CanBeInPlace(const Correlation& c, const ProductKernels& kernels, DType type) {
+  static bool CanBeInPlace(const Correlation& c, const Packing& kernels, DType type) {
     return SizeOf(type) * kernels.channels_per_element == kernels.element_bytes &&
            kernels.input_offset == 0 && c.in_channels % kernels.channels_per_element == 0 &&
            c.input_channel_step == 1;
@@ -43,7 +44,8 @@ class Patch {
   static bool ReadsPadding(const Correlation& c, const PixelBlock& block);
 
   bool in_place() const { return in_place_; }
-  double elements() const { return elements_; }
+  double elements() const { return elements_; }  // Of each part.
+  int64_t part_pitch() const { return SpreadPitch(std::min(elements_, 0x1p52)); }
 
   // Copies some of the input's channels to `buffer`, and returns the patch's origin.
   const char* Fill(const Call& call, const PixelBlock& block, Range channels, char* buffer) const;
@@ -69,7 +71,7 @@ class Patch {
   void FillRow(const Call& call, int64_t from, Range columns, Range channels, char* to) const;
 
   const Correlation* c_ = nullptr;
-  const ProductKernels* kernels_ = nullptr;
+  const Packing* kernels_ = nullptr;
   bool in_place_ = false;
   std::array<PatchAxis, 3> axes_{};
   std::array<int64_t, 3> steps_{};

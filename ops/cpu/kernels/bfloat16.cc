@@ -1,5 +1,6 @@
 // bfloat16 products, summed in float32. Each 32-bit element holds two terms of the sum. Without a
 // dot-product instruction this is slower than widening first, and serves to test the rest.
+#include "ops/cpu/kernels/packed.h"
 #include "ops/cpu/kernels/tile.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -62,22 +63,7 @@ const uint16_t* Row(const Gather& gather, int64_t row) {
   return static_cast<const uint16_t*>(gather.from) + row * gather.row_stride;
 }
 
-// Adjacent columns share an element.
-void GatherChannels(const Gather& gather) {
-  for (int64_t r = 0; r < gather.rows; ++r) {
-    const uint16_t* const from = Row(gather, r);
-    char* const to = static_cast<char*>(gather.to) + 4 * r * gather.pitch;
-    if (gather.column_stride == 1) {
-      __builtin_memcpy(to, from, 2 * gather.columns);
-    } else {
-      for (int64_t c = 0; c < gather.columns; ++c)
-        __builtin_memcpy(to + 2 * c, from + c * gather.column_stride, 2);
-    }
-    if (gather.columns % 2) __builtin_memset(to + 2 * gather.columns, 0, 2);
-  }
-}
-
-// Adjacent rows do.
+// Adjacent rows share an element.
 void PackRows(const Gather& gather, void*) {
   for (int64_t r = 0; r < gather.rows; r += 2) {
     Interleave(Row(gather, r), r + 1 < gather.rows ? Row(gather, r + 1) : nullptr,
@@ -103,9 +89,10 @@ void AddBfloat16Kernels(Kernels& kernels) {
   pairs.has_dot_instruction = kHasDot;
   pairs.slowness = pairs.has_dot_instruction ? 1 : 6;
   kernels.bf16_images = pairs;
+  kernels.bf16_images.images_per_element = 2;
   kernels.bf16_images.gather = GatherPartners;
   pairs.channels_per_element = 2;
-  pairs.gather = GatherChannels;
+  pairs.gather = GatherPacked<uint16_t>;
   pairs.pack = PackRows;
 }
 

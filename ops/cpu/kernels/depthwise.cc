@@ -13,8 +13,9 @@ struct Channels {
   float* filter;
 };
 
-// Calls body(weights, window) for each filter row and each input channel of a group. window(i)
-// gives, in every lane, that channel of the lane's group at the block's i-th input pixel.
+// Calls body(weights, window) for each filter row and each input channel of a group. window(i, v)
+// gives, in every lane of vector v, that channel of the lane's group at the block's i-th input
+// pixel.
 template <class T, Grouping kGrouping, bool kPartial, int kTaps, class Body>
 HWY_INLINE void ForEachFilterRow(const DepthwiseRow& row, const void* const* pixels,
                                  const Channels& channels, const int32_t* group_starts, Body body) {
@@ -25,8 +26,8 @@ HWY_INLINE void ForEachFilterRow(const DepthwiseRow& row, const void* const* pix
     for (int64_t c = 0; c < (kGrouping == Grouping::kDepthwise ? 1 : row.group_in); ++c) {
       const auto lanes = hn::IndicesFromVec(
           d, hn::Add(hn::LoadU(indices, group_starts), hn::Set(indices, static_cast<int32_t>(c))));
-      body(weights, [&](int i) __attribute__((always_inline)) {
-        const T* pixel = static_cast<const T*>(pixels[i]) + channels.in;
+      body(weights, [&](int i, int v) __attribute__((always_inline)) {
+        const T* pixel = static_cast<const T*>(pixels[i]) + channels.in + v * kLanes;
         if constexpr (kGrouping == Grouping::kOneGroup) return hn::Set(d, pixel[c]);
         const Vector x = LoadAsFloats<kPartial>(d, pixel, channels.in_count);
         return kGrouping == Grouping::kSmallGroups ? hn::TableLookupLanes(x, lanes) : x;
@@ -36,18 +37,21 @@ HWY_INLINE void ForEachFilterRow(const DepthwiseRow& row, const void* const* pix
   }
 }
 
-// Calls pair(output, tap, x) for each output of a block and tap, with the input that they meet at.
-template <int kOutputs, int kTaps, int kStride, class Window, class Pair>
+// Calls pair(output, tap, v, x) for each output of a block, tap and vector, with the input that
+// they meet at.
+template <int kOutputs, int kVectors, int kTaps, int kStride, class Window, class Pair>
 HWY_INLINE void Slide(Window window, Pair pair) {
   CONVXLA_UNROLL for (int i = 0; i < (kOutputs - 1) * kStride + kTaps; ++i) {
-    Vector x = window(i);
+    CONVXLA_UNROLL for (int v = 0; v < kVectors; ++v) {
+      Vector x = window(i, v);
 #if HWY_ARCH_X86
-    asm("" : "+v"(x.raw));  // Or the compiler loads it again for each use.
+      asm volatile("" : "+v"(x.raw));  // Or the compiler loads it again for each use.
 #endif
-    CONVXLA_UNROLL for (int tap = 0; tap < kTaps; ++tap) {
-      const int offset = i - tap;
-      if (offset >= 0 && offset % kStride == 0 && offset / kStride < kOutputs) {
-        pair(offset / kStride, tap, x);
+      CONVXLA_UNROLL for (int tap = 0; tap < kTaps; ++tap) {
+        const int offset = i - tap;
+        if (offset >= 0 && offset % kStride == 0 && offset / kStride < kOutputs) {
+          pair(offset / kStride, tap, v, x);
+        }
       }
     }
   }
@@ -58,22 +62,30 @@ struct Forward {
   static constexpr bool kMayRepeat = true;
   static constexpr int kBytes = sizeof(T), kInputs = kStride * kStride;  // For each output.
 
-  template <int kOutputs, bool kPartial>
+  // Two share the pixels' addresses and the epilogue's tests, which few taps take as long as.
+  static constexpr int kMostVectors =
+      kManyRegisters && kGrouping == Grouping::kDepthwise && kTaps == 3 ? 2 : 1;
+
+  template <int kOutputs, bool kPartial, int kVectors = 1>
   static HWY_INLINE void Block(const DepthwiseRow& row, const OutputStage& stage, int64_t first,
                                const Channels& channels, const int32_t* group_starts) {
     const Floats d;
-    Vector sums[kOutputs][1];
-    CONVXLA_UNROLL for (int x = 0; x < kOutputs; ++x) sums[x][0] = hn::Zero(d);
+    Vector sums[kOutputs][kVectors];
+    CONVXLA_UNROLL for (auto& output : sums) {
+      CONVXLA_UNROLL for (Vector& sum : output) sum = hn::Zero(d);
+    }
     ForEachFilterRow<T, kGrouping, kPartial, kTaps>(
         row, row.pixels + first * kStride, channels, group_starts,
         [&](const float* weights, auto window) __attribute__((always_inline)) {
-          Vector taps[kTaps];
+          Vector taps[kTaps][kVectors];
           CONVXLA_UNROLL for (int t = 0; t < kTaps; ++t) {
-            taps[t] = hn::LoadU(d, weights + t * row.filter_pitch);
+            CONVXLA_UNROLL for (int v = 0; v < kVectors; ++v) taps[t][v] =
+                hn::LoadU(d, weights + t * row.filter_pitch + v * kLanes);
           }
-          Slide<kOutputs, kTaps, kStride>(window, [&](int output, int tap, Vector x) {
-            sums[output][0] = hn::MulAdd(x, taps[tap], sums[output][0]);
-          });
+          Slide<kOutputs, kVectors, kTaps, kStride>(
+              window, [&](int output, int tap, int v, Vector x) {
+                sums[output][v] = hn::MulAdd(x, taps[tap][v], sums[output][v]);
+              });
         });
     const auto offset_of = [start = row.output_offset + first * row.output_stride,
                             stride = row.output_stride](int x) { return start + x * stride; };
@@ -90,6 +102,7 @@ struct Forward {
 template <class T, Grouping kGrouping, int kTaps, int kStride>
 struct FilterGradient {
   static constexpr bool kMayRepeat = false;
+  static constexpr int kMostVectors = 1;
   static constexpr int kBytes = sizeof(T), kInputs = kStride * kStride;  // For each output.
 
   template <int kOutputs, bool kPartial>
@@ -107,7 +120,7 @@ struct FilterGradient {
         [&](float* weights, auto window) __attribute__((always_inline)) {
           Vector sums[kTaps];
           CONVXLA_UNROLL for (int t = 0; t < kTaps; ++t) sums[t] = hn::Zero(d);
-          Slide<kOutputs, kTaps, kStride>(window, [&](int output, int tap, Vector x) {
+          Slide<kOutputs, 1, kTaps, kStride>(window, [&](int output, int tap, int, Vector x) {
             sums[tap] = hn::MulAdd(x, outputs[output], sums[tap]);
           });
           CONVXLA_UNROLL for (int t = 0; t < kTaps; ++t) {
@@ -146,6 +159,10 @@ HWY_NOINLINE int64_t RunBlocks(const DepthwiseRow& given, int64_t first,
       next_output += kOutputs * out_step * Direction::kBytes;
       next_input += kOutputs * in_step * Direction::kBytes * Direction::kInputs;
     };
+    if constexpr (Direction::kMostVectors == 2 && kOutputs > 1) {
+      for (; channels.out + 2 * kLanes <= row.out_channels; advance(), advance())
+        Direction::template Block<kOutputs, false, 2>(row, stage, first, channels, group_starts);
+    }
     for (; whole && channels.out + kLanes <= row.out_channels; advance()) {
       Direction::template Block<kOutputs, false>(row, stage, first, channels, group_starts);
     }

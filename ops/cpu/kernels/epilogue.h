@@ -8,6 +8,14 @@ HWY_BEFORE_NAMESPACE();
 namespace convxla::cpu::CONVXLA_ISA {
 namespace {
 
+// These keep NaN, and the sign of zero. x86's instructions do, as they prefer their second operand.
+HWY_INLINE Vector AtLeast(Vector least, Vector x) {
+  return HWY_ARCH_X86 ? hn::Max(least, x) : hn::IfThenElse(hn::Lt(x, least), least, x);
+}
+HWY_INLINE Vector AtMost(Vector most, Vector x) {
+  return HWY_ARCH_X86 ? hn::Min(most, x) : hn::IfThenElse(hn::Gt(x, most), most, x);
+}
+
 // To nearest even, with NaN as 0. It is exact within int8's range, and saturates to the right end.
 HWY_INLINE WordVector RoundForInt8(Vector x) {
   const Vector bounded = hn::IfThenElseZero(hn::Eq(x, x), hn::Min(x, hn::Set(Floats(), 127.f)));
@@ -60,7 +68,7 @@ HWY_INLINE void StoreAsInt8(const Vector (&values)[kVectors], int8_t* to, int64_
 
 // Finishes and stores kRows pixels of kVectors vectors; pixel r starts at offset_of(r) + channel.
 // Each option is tested once for the whole block. With kMayBeShort a pixel's last vector has
-// `count` lanes, which may be all. Activations compare and select, which keeps NaN.
+// `count` lanes, which may be all. Activations keep NaN.
 template <class Out, class Side, bool kMayBeShort, int kRows, int kVectors, class OffsetOf>
 HWY_INLINE void FinishBlock(Vector (&values)[kRows][kVectors], const OutputStage& stage,
                             OffsetOf offset_of, int64_t channel, int64_t count = kLanes) {
@@ -111,11 +119,11 @@ HWY_INLINE void FinishBlock(Vector (&values)[kRows][kVectors], const OutputStage
     }
     add(stage.bias);
     if (stage.activation == Activation::kRelu || stage.activation == Activation::kRelu6) {
-      each([&](Vector& x, int, int) { x = hn::IfThenZeroElse(hn::Lt(x, zero), x); });
+      each([&](Vector& x, int, int) { x = AtLeast(zero, x); });
     }
     if (stage.activation == Activation::kRelu6) {
       const Vector six = hn::Set(d, 6.f);
-      each([&](Vector& x, int, int) { x = hn::IfThenElse(hn::Gt(x, six), six, x); });
+      each([&](Vector& x, int, int) { x = AtMost(six, x); });
     } else if (stage.activation == Activation::kLeakyRelu) {
       const Vector slope = hn::Set(d, stage.slope);
       each([&](Vector& x, int, int) { x = hn::IfThenElse(hn::Lt(x, zero), hn::Mul(x, slope), x); });
@@ -137,6 +145,16 @@ HWY_INLINE void FinishBlock(Vector (&values)[kRows][kVectors], const OutputStage
   Out* const out = static_cast<Out*>(stage.data) + channel;
   Out* rows[kRows];
   CONVXLA_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = out + offset_of(r);
+#if defined(__AVX512F__) && CONVXLA_HAS_RECENT_ASSEMBLER
+  if constexpr (hwy::IsSame<Out, hwy::bfloat16_t>() && kVectors % 2 == 0) {
+    if (HWY_LIKELY(narrows_to_bfloat16 && (!kMayBeShort || count == kLanes))) {
+      each([&](Vector& x, int r, int v) {
+        if (v % 2) StorePairAsBfloat16(values[r][v - v % 2], x, rows[r] + (v - 1) * kLanes);
+      });
+      return;
+    }
+  }
+#endif
   by_length([&](auto is_short) __attribute__((always_inline)) {
     constexpr bool kShort = is_short.kValue;
     CONVXLA_UNROLL for (int r = 0; r < kRows; ++r) {

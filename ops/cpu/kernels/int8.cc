@@ -1,56 +1,10 @@
-// int8 products, exact in int32. Each 32-bit element holds four channels where the processor has a
-// dot-product instruction, and otherwise two channels widened to int16.
+// Matrix products of int8.
+#include "ops/cpu/kernels/int8_arithmetic.h"
 #include "ops/cpu/kernels/tile.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace convxla::cpu::CONVXLA_ISA {
 namespace {
-
-#if defined(__AVX512VNNI__)
-#define CONVXLA_VNNI "vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw)
-#elif defined(CONVXLA_AVX_VNNI) && CONVXLA_HAS_RECENT_ASSEMBLER
-#define CONVXLA_VNNI "%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw)
-#endif
-
-// VNNI multiplies unsigned by signed bytes. So 128 is added to the input, and the extra row of each
-// panel takes 128 times the sum of the weights off again. The baseline set does as VNNI does, so
-// that any x86 processor can test that.
-#if defined(CONVXLA_VNNI) || (HWY_ARCH_X86 && !defined(__AVX2__))
-constexpr int kPerWord = 4, kOffset = 128;
-#elif defined(__ARM_FEATURE_DOTPROD)
-constexpr int kPerWord = 4, kOffset = 0;
-#else
-constexpr int kPerWord = 2, kOffset = 0;
-#endif
-
-#if defined(CONVXLA_VNNI) || defined(__ARM_FEATURE_DOTPROD)
-constexpr bool kHasDot = true;
-#else
-constexpr bool kHasDot = false;
-#endif
-
-struct Int8Arithmetic {
-  using T = int32_t;
-  using Out = int8_t;
-  static constexpr DType kOutType = DType::kI8;
-  static constexpr bool kIsMain = kHasDot, kExtraRow = true;
-  static HWY_INLINE WordVector MulAdd(WordVector a, WordVector b, WordVector sum) {
-#if defined(CONVXLA_VNNI)
-    // The intrinsic makes GCC copy every accumulator on each step.
-    asm volatile(CONVXLA_VNNI);
-    return sum;
-#elif HWY_ARCH_X86 && !defined(__AVX2__)
-    return hn::SumOfMulQuadAccumulate(Words(), hn::BitCast(hn::Repartition<uint8_t, Words>(), a),
-                                      hn::BitCast(hn::Repartition<int8_t, Words>(), b), sum);
-#elif defined(__ARM_FEATURE_DOTPROD)
-    return WordVector(vdotq_s32(sum.raw, vreinterpretq_s8_s32(a.raw), vreinterpretq_s8_s32(b.raw)));
-#else
-    const hn::Repartition<int16_t, Words> pairs;
-    return hn::Add(sum,
-                   hn::WidenMulPairwiseAdd(Words(), hn::BitCast(pairs, a), hn::BitCast(pairs, b)));
-#endif
-  }
-};
 
 void GatherInt8(const Gather& gather) {
   using Channel = hwy::If<kPerWord == 4, int8_t, int16_t>;
@@ -104,7 +58,7 @@ void PackInt8(const Gather& gather, void* extra_row) {
         total = hn::Add(total, weights);
       }
       hn::StoreU(hn::BitCast(d, word), d, to + c);
-      if (kOffset) {
+      if (kOffset && correction) {
         hn::StoreU(hn::Sub(hn::LoadU(d, correction + c), hn::ShiftLeft<7>(total)), d,
                    correction + c);
       }
@@ -123,6 +77,7 @@ void AddInt8Kernels(Kernels& kernels) {
   kernels.i8.gather = GatherInt8;
   kernels.i8.pack = PackInt8;
   kernels.i8.extra_rows = 1;
+  kernels.depthwise_dots = FindDepthwiseDots;
 }
 
 }  // namespace convxla::cpu::CONVXLA_ISA

@@ -134,28 +134,86 @@ struct Gather {
   void* to;
   int64_t pitch;
   int64_t padded_columns;
-  int64_t partner = 0;  // For bf16_images: how much further on an element's second half is.
+  int64_t partner = 0;     // With two images in an element: how much further on the second is.
+  int64_t part_pitch = 0;  // With several parts: between them, in `to`.
+};
+
+// The form in which products read their operands.
+struct Packing {
+  int element_bytes;
+  // Narrow types may have several channels or images in each 32-bit element.
+  int channels_per_element = 1, images_per_element = 1;
+  int parts = 1;     // The narrow numbers that a value is the sum of. Each has a plane of its own.
+  int input_offset;  // What gathering adds to each int8.
+  // `pitch` counts elements, and `columns` channels.
+  void (*gather)(const Gather& gather);
+  // With several channels in an element. Packs rows (channels) by columns, and updates the panel's
+  // extra row, if it has one.
+  void (*pack)(const Gather& gather, void* extra_row);
 };
 
 // Matrix products in one element type.
-struct ProductKernels {
-  int element_bytes;
+struct ProductKernels : Packing {
   int lanes;
   // The width of the tile that does the most products for each load, and of the widest.
   int tile_vectors, max_tile_vectors;
   int tile_rows[kMaxTileVectors];  // The most that the registers hold, by vectors - 1.
-  // Narrow types may have several channels in each 32-bit element.
-  int channels_per_element;
-  int extra_rows;    // At the start of each panel: int8 has one, which each tile adds to its sums.
-  int input_offset;  // What gathering adds to each int8.
+  int extra_rows;  // At the start of each panel: int8 has one, which each tile adds to its sums.
   bool has_dot_instruction;
   double slowness;  // The time of a step, over that of a multiply-add.
   ProductKernel tile[kMaxTileRows][kMaxTileVectors];  // By rows - 1 and vectors - 1.
-  // `pitch` counts elements, and `columns` channels.
-  void (*gather)(const Gather& gather);
-  // With several channels in an element. Packs rows (channels) by columns, and updates the panel's
-  // extra row.
-  void (*pack)(const Gather& gather, void* extra_row);
+};
+
+// An AMX tile has up to so many rows, evenly spaced in memory, of up to so many 32-bit elements.
+constexpr int kAmxSide = 16;
+// Sums are in two by two tiles.
+constexpr int kAmxBlock = 2 * kAmxSide;
+
+// The rows of one or two AMX tiles. Not every row need be a pixel.
+struct Strip {
+  int64_t sources[2];  // Bytes from `a`.
+  int32_t tiles, pixels;
+};
+
+// Memory that will be read later.
+struct Stretch {
+  const char* data;
+  int64_t bytes;
+};
+
+// A whole matrix product on AMX, with its output step. A step of the sum multiplies `depth`
+// elements, at steps[i] bytes into each row, by the next `depth` rows of a panel. That has
+// kAmxBlock columns, as one half after the other, so that each tile is contiguous.
+struct AmxProduct {
+  const char* a;
+  int64_t a_stride, a_part_bytes;
+  const Strip* strips;
+  int64_t strip_count;
+  const uint8_t* rows;  // For each of to.offsets, which row of its strip that pixel is.
+  const int64_t* steps;
+  int64_t step_count, depth;
+  const char* b;
+  int64_t b_part_bytes;  // A panel's parts are adjacent, and so are the panels.
+  Destination to;
+  int64_t result_lead;  // As a Product's.
+  Stretch ahead[2];     // Requested meanwhile.
+};
+
+// For sums over pixels. Row i of `to` has kAmxSide elements, each with one channel of pixels 2i and
+// 2i + 1. What is beyond `pixels` or `channels` is zero.
+struct PixelPairs {
+  const void* from;
+  const int64_t* offsets;
+  int64_t pixels, channels;
+  void* to;
+  int64_t rows, part_pitch;
+};
+
+struct AmxKernels : Packing {
+  void (*pair)(const PixelPairs& pairs);  // Not for int8.
+  // Null if there is no AMX. False if values were split and some sum is NaN, as an infinity's are.
+  bool (*multiply)(const AmxProduct& product);
+  bool is_emulated;
 };
 
 // A 1-D Winograd transform, applied to `lines` lines of `vectors` whole vectors of channels.
@@ -204,6 +262,8 @@ struct DepthwiseRow {
   // The input and output that the next row will be the first to touch, to be requested meanwhile.
   const char *next_input, *next_output;
 };
+
+constexpr int kDotOutputs = 4, kDotFilterRows = 3;
 
 // What shares a vector.
 enum class Grouping { kDepthwise, kSmallGroups, kOneGroup };
@@ -257,6 +317,7 @@ struct Kernels {
   ProductKernels f32, f64, i32, i8;
   // Dot products of bfloat16 pairs: of two channels, or for a filter gradient of two images.
   ProductKernels bf16_channels, bf16_images;
+  AmxKernels amx_f32, amx_bf16, amx_i8;
   // As a tile with a_step 1 and one panel, but with lanes along the sum, for few columns: b is
   // [column][s * length + i], with b_step between columns. By columns - 1. Tiles have kDotRows
   // rows, and go to `sums`.
@@ -268,6 +329,10 @@ struct Kernels {
   MagnitudesKernel magnitudes;
   // Nulls if there is no kernel for that filter width and stride. There is one for (1, 1).
   DepthwiseKernels (*depthwise)(DType type, Grouping grouping, int taps, int stride);
+  // The same for int8 with an int8 result, on dot products, and for at least kDotOutputs outputs. A
+  // word of the filter has a weight from each of kDotFilterRows rows. Before the
+  // first tap, the filter has a row of what the sums start from.
+  DepthwiseKernels (*depthwise_dots)(int taps, int stride);
 };
 
 }  // namespace convxla::cpu

@@ -26,22 +26,19 @@ void StoreRowsAs(const float* sums, int64_t sums_step, int64_t rows, const Desti
     const auto offset_of = [offsets = to.offsets + r](int i) { return offsets[i]; };
     FinishBlock<Out, Side, true>(values, stage, offset_of, channel + c, count);
   };
-  // The options are tested once for a wide piece of a row, or for one vector of a group of rows.
-  constexpr int kWide = kTileVectors * kLanes, kGroup = 4;
-  const int64_t wide_end = (channels + kLanes - 1) / kWide * kWide;
-  for (int64_t first = 0; first < rows; first += kGroup) {
-    const int64_t end = HWY_MIN(first + kGroup, rows);
-    for (int64_t r = first; r < end; ++r) {
-      for (int64_t c = 0; c < wide_end; c += kWide)
-        finish(Constant<1>(), Constant<kTileVectors>(), r, c);
-    }
-    for (int64_t c = wide_end; c < channels; c += kLanes) {
-      if (end - first == kGroup) {
-        finish(Constant<kGroup>(), Constant<1>(), first, c);
-      } else {
-        for (int64_t r = first; r < end; ++r) finish(Constant<1>(), Constant<1>(), r, c);
-      }
-    }
+  // The options are tested once for two vectors of a group of rows, or for a wide piece of a row.
+  constexpr int kGroup = kRegisters / 4, kWide = kTileVectors * kLanes;
+  int64_t r = 0;
+  for (; r + kGroup <= rows; r += kGroup) {
+    int64_t c = 0;
+    for (; c + kLanes < channels; c += 2 * kLanes) finish(Constant<kGroup>(), Constant<2>(), r, c);
+    if (c < channels) finish(Constant<kGroup>(), Constant<1>(), r, c);
+  }
+  for (; r < rows; ++r) {
+    int64_t c = 0;
+    for (; c + kWide - kLanes < channels; c += kWide)
+      finish(Constant<1>(), Constant<kTileVectors>(), r, c);
+    for (; c < channels; c += kLanes) finish(Constant<1>(), Constant<1>(), r, c);
   }
 }
 

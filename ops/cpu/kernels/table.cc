@@ -6,6 +6,7 @@ void AddKernels(Kernels& kernels) {
   AddProductKernels(kernels);
   AddInt8Kernels(kernels);
   AddBfloat16Kernels(kernels);
+  AddAmxKernels(kernels);
   AddElementwiseKernels(kernels.elementwise);
   AddWindowKernels(kernels.elementwise);
   kernels.elementwise.chain = RunChain;

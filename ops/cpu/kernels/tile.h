@@ -201,7 +201,6 @@ void AddTiles(ProductKernels& kernels) {
     kernels.tile_vectors = kTileVectors;
     kernels.max_tile_vectors = kMaxVectors<Arithmetic>;
     kernels.slowness = 1;
-    kernels.channels_per_element = 1;
   }
 }
 

@@ -10,7 +10,7 @@
 #include "hwy/highway.h"
 #include "ops/cpu/kernels/kernels.h"
 
-// One that comes with these compilers knows the dot products of AVX-VNNI and AVX-512 BF16.
+// One that comes with these compilers knows AMX, AVX-VNNI and AVX-512 BF16.
 #define CONVXLA_HAS_RECENT_ASSEMBLER (HWY_COMPILER_GCC_ACTUAL >= 1100 || HWY_COMPILER_CLANG >= 1200)
 
 #define CONVXLA_UNROLL _Pragma("GCC unroll 32")
@@ -34,6 +34,7 @@ constexpr bool kNativeHalf = kLanes >= 8 || HWY_ARCH_ARM_A64;
 void AddProductKernels(Kernels& kernels);
 void AddInt8Kernels(Kernels& kernels);
 void AddBfloat16Kernels(Kernels& kernels);
+void AddAmxKernels(Kernels& kernels);
 void AddElementwiseKernels(ElementwiseKernels& kernels);
 void RunChain(const Chain& chain);
 void AddWindowKernels(ElementwiseKernels& kernels);
@@ -44,6 +45,7 @@ const WinogradTransforms* FindWinograd(int points, int taps);
 Magnitudes MagnitudesOf(const float* from, const int64_t* row_offsets, int64_t rows,
                         int64_t channels);
 DepthwiseKernels FindDepthwise(DType type, Grouping grouping, int taps, int stride);
+DepthwiseKernels FindDepthwiseDots(int taps, int stride);
 
 namespace {
 
@@ -95,6 +97,16 @@ HWY_INLINE hn::Vec<hn::Rebind<hwy::bfloat16_t, Floats>> NarrowToBfloat16(Vector 
 #endif
   return hn::DemoteTo(hn::Rebind<hwy::bfloat16_t, Floats>(), value);
 }
+
+#if defined(__AVX512F__) && CONVXLA_HAS_RECENT_ASSEMBLER
+// Only if narrows_to_bfloat16.
+HWY_INLINE void StorePairAsBfloat16(Vector first, Vector second, hwy::bfloat16_t* to) {
+  const hn::Repartition<hwy::bfloat16_t, Floats> d;
+  hn::Vec<decltype(d)> both;
+  asm volatile("vcvtne2ps2bf16 %1, %2, %0" : "=v"(both.raw) : "v"(first.raw), "v"(second.raw));
+  hn::StoreU(both, d, to);
+}
+#endif
 
 template <bool kPartial, class T>
 HWY_INLINE void StoreFloatsAs(Vector value, T* to, int64_t count = 0) {

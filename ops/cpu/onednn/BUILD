@@ -8,6 +8,7 @@ convxla_library(
     visibility = ["//ops/engine:__pkg__"],
     deps = [
         "//ops/cpu",
+        "//ops/cpu/amx",
         "//ops/cpu/depthwise",
         "//ops/cpu/direct",
         "@tensorflow//:onednn_headers",

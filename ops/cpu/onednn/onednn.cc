@@ -98,16 +98,15 @@ class OneDnnExecutable : public Executable {
   static constexpr int64_t kHeaderBytes = 64;
 
   double Cost(const Resources& resources) const {
-    // It does the products that ours do, unless it has instructions for the narrow types.
-    constexpr double kBehindOurs = 1.1, kGainOfTiles = 6, kGainOfDotProducts = 1.7;
-    const std::string name = convolution_.implementation();
-    const double gain = Contains(name, "amx")    ? kGainOfTiles
-                        : Contains(name, "bf16") ? kGainOfDotProducts
-                                                 : 1;
+    // It does the products that the best of ours does.
+    constexpr double kBehindOurs = 1.1;
     double cost = CompileDirect(problem_, resources)->needs().cost;
-    if (const auto depthwise = Depthwise(); depthwise->Refusal(problem_, resources).empty())
-      cost = std::min(cost, depthwise->Compile(problem_, resources)->needs().cost);
-    return kBehindOurs * cost / gain;
+    for (const auto& ours :
+         {Depthwise(), Paired(/*matrix_product=*/false), Amx(/*matrix_product=*/false)}) {
+      if (ours->Refusal(problem_, resources).empty())
+        cost = std::min(cost, ours->Compile(problem_, resources)->needs().cost);
+    }
+    return kBehindOurs * cost;
   }
 
   bool IsFinite(const Call& call, const void* filter) const {

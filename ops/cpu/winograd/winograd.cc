@@ -2,7 +2,7 @@
 #include "ops/cpu/algorithms.h"
 #include "ops/cpu/direct/direct_filter_job.h"
 #include "ops/cpu/direct/direct_job.h"
-#include "ops/cpu/instruction_set.h"
+#include "ops/cpu/direct/repaired_jobs.h"
 #include "ops/cpu/winograd/winograd_filter_job.h"
 #include "ops/cpu/winograd/winograd_job.h"
 
@@ -11,34 +11,6 @@ namespace {
 
 // Beyond this the transformed tiles leave every cache, and one running sum over them grows long.
 constexpr int64_t kMaxFewTiles = 4096;
-
-// What the transforms have swamped is computed again by the direct algorithm's job.
-template <class Job, class RepairJob>
-class WinogradJobs final : public Jobs<Job> {
- public:
-  WinogradJobs(const Problem& problem, const Resources& resources, int points,
-               WinogradSchedule schedule)
-      : Jobs<Job>(problem, resources, points, schedule),
-        repair_(problem, {resources.threads}, &ActiveKernels().f32, /*second_tile=*/false) {
-    ScratchLayout scratch;
-    scratch.Add(std::max(this->needs_.scratch_bytes, repair_.needs().scratch_bytes));
-    flaws_at_ = scratch.Add(Flaws::Bytes(problem));
-    this->needs_.scratch_bytes = scratch.bytes();
-  }
-
-  void Run(const Operands& operands, void* scratch, Device& device) const override {
-    Flaws flaws(this->problem(), At(scratch, flaws_at_));
-    Call call(this->problem(), operands, scratch, device, &flaws);
-    this->Begin(call);
-    this->RunJobs(call);
-    if (flaws.any()) repair_.RunJobs(call);
-    this->End(call);
-  }
-
- private:
-  Jobs<RepairJob> repair_;
-  int64_t flaws_at_;
-};
 
 class WinogradAlgorithm : public Algorithm {
  public:
@@ -76,10 +48,10 @@ class WinogradAlgorithm : public Algorithm {
   std::unique_ptr<Executable> Compile(const Problem& problem,
                                       const Resources& resources) const override {
     if (problem.kind == Kind::kBackwardFilter) {
-      return std::make_unique<WinogradJobs<WinogradFilterJob, DirectFilterJob>>(problem, resources,
+      return std::make_unique<RepairedJobs<WinogradFilterJob, DirectFilterJob>>(problem, resources,
                                                                                 points_, schedule_);
     }
-    return std::make_unique<WinogradJobs<WinogradJob, DirectJob>>(problem, resources, points_,
+    return std::make_unique<RepairedJobs<WinogradJob, DirectJob>>(problem, resources, points_,
                                                                   schedule_);
   }
 
