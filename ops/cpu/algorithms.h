@@ -20,6 +20,7 @@ std::shared_ptr<const Algorithm> Paired(bool matrix_product);
 // And on AMX.
 std::shared_ptr<const Algorithm> Amx(bool matrix_product);
 std::shared_ptr<const Algorithm> GemmOfFewRows();
+std::shared_ptr<const Algorithm> GemmByTaps();
 std::shared_ptr<const Algorithm> Swapped();
 std::shared_ptr<const Algorithm> Depthwise();
 std::shared_ptr<const Algorithm> Winograd(int points, WinogradSchedule schedule);

@@ -37,6 +37,13 @@ OutputStage MakeStage(const Problem& problem, const Operands& operands) {
   return stage;
 }
 
+// On some processors a masked store takes far longer.
+template <int kChannels>
+void CopyRows(const float* from, int64_t step, int64_t rows, const int64_t* offsets, float* to) {
+  for (int64_t r = 0; r < rows; ++r)
+    std::memcpy(to + offsets[r], from + r * step, kChannels * sizeof(float));
+}
+
 }  // namespace
 
 const ProductKernels& ProductKernelsFor(DType type) {
@@ -73,11 +80,10 @@ void Call::Store(const void* sums, int64_t sums_step, int64_t rows, const int64_
                  Range channels) const {
   if (has_vector_stage_ && stage_.plain && problem_.type == DType::kF32 &&
       stage_.type == DType::kF32 && channels.size <= kMaxDotColumns) {
-    for (int64_t k = 0; k < channels.size; ++k) {
-      float* const to = static_cast<float*>(stage_.data) + channels.begin + k;
-      for (int64_t r = 0; r < rows; ++r)
-        to[offsets[r]] = static_cast<const float*>(sums)[r * sums_step + k];
-    }
+    constexpr decltype(&CopyRows<1>) kCopies[kMaxDotColumns] = {CopyRows<1>, CopyRows<2>,
+                                                                CopyRows<3>, CopyRows<4>};
+    kCopies[channels.size - 1](static_cast<const float*>(sums), sums_step, rows, offsets,
+                               static_cast<float*>(stage_.data) + channels.begin);
     return;
   }
   if (has_vector_stage_) {

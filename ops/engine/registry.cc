@@ -27,6 +27,7 @@ cpu::AlgorithmList& CpuAlgorithms() {
       cpu::Amx(/*matrix_product=*/true),
       cpu::Amx(/*matrix_product=*/false),
       cpu::GemmOfFewRows(),
+      cpu::GemmByTaps(),
       cpu::Swapped(),
       cpu::Depthwise(),
       cpu::Winograd(4, WinogradSchedule::kManyTiles),
