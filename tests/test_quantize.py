@@ -144,6 +144,25 @@ def test_a_layer_that_int8_would_spoil_stays_float(capsys):
     assert relative_error(small(x), model(x)) < 0.03
 
 
+@pytest.mark.parametrize("is_convolved", [True, False], ids=["input", "side input"])
+def test_a_value_whose_rounding_spoils_the_model_stays_float(is_convolved, capsys):
+    """Its signal rides on an offset, which hides the error from each layer's own."""
+    keras.utils.set_random_seed(0)
+    image = keras.Input((12, 12, 3), batch_size=4)
+    x = layers.Conv2D(8, 1, bias_initializer=keras.initializers.Constant(100))(image)
+    x = layers.MaxPooling2D(2, 1)(x)
+    source = x if is_convolved else layers.Conv2D(8, 2)(image)
+    identity = keras.initializers.Constant(np.eye(8)[None, None])
+    y = layers.Conv2D(8, 1, kernel_initializer=identity, name="reader")(source) + x
+    y = layers.Rescaling(1, -100 * (1 + is_convolved))(y)
+    model = keras.Model(image, layers.Conv2D(8, 1, name="last")(y))
+    small = tf_convxla.quantize(model, np.split(IMAGES, 6))
+    assert "would make much of the model's error" in capsys.readouterr().out
+    assert small.get_layer("reader").float_filter == is_convolved
+    assert not small.get_layer("last").float_filter
+    assert relative_error(small(IMAGES[:4]), model(IMAGES[:4])) < 0.03
+
+
 def test_new_weights_take_effect_in_a_function_that_has_kept_its_filters():
     models = [varied(), varied()]
     models[1].layers[1].kernel.assign(-models[1].layers[1].kernel)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tf_convxla._quantize.calibration import Grid
 from tf_convxla._quantize.layers import Quantized
+from tf_convxla._quantize.network import Value
 from tf_convxla._quantize.units import Kind, Unit
 
 FLOAT = Grid(1.0, 0)
@@ -49,6 +50,10 @@ def _mean_effect(errors: np.ndarray, means: np.ndarray) -> np.ndarray:
     return np.einsum("tio,oi->o", errors, groups.repeat(errors.shape[2] // len(groups), 0))
 
 
+def input_grids(unit: Unit, grids: Mapping[Value, Grid]) -> list[Grid]:
+    return [FLOAT if value in unit.float_inputs else grids[value] for value in unit.inputs]
+
+
 def layer_for(
     unit: Unit,
     inputs: Sequence[Grid],
@@ -58,9 +63,9 @@ def layer_for(
 ) -> tuple[Quantized, list[np.ndarray]]:
     """The layer, and the weights to call it with, or with `has_weights` to set.
 
-    `inputs` are the grids of its int8 inputs. Without an output grid, its result is in float.
+    `inputs` are as from input_grids(). Without an output grid, its result is in float.
     """
-    source, side = (*[FLOAT] * unit.reads_float, *inputs, FLOAT)[:2]
+    source, side = (*inputs, FLOAT)[:2]
     scale, total, filters = unit.scale * source.step, np.ones(1), []
     lost: Any = 0  # On average, by the filter's rounding. The bias makes up for it.
     if unit.filter is not None and unit.geometry is not None:

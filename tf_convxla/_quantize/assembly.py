@@ -8,7 +8,7 @@ from typing import Any
 
 import keras
 
-from tf_convxla._quantize.arithmetic import conversion, layer_for
+from tf_convxla._quantize.arithmetic import conversion, input_grids, layer_for
 from tf_convxla._quantize.calibration import Grid
 from tf_convxla._quantize.layers import QuantizedMaxPooling2D, QuantizedWeights
 from tf_convxla._quantize.network import Call, Network, Value
@@ -63,7 +63,7 @@ class Assembly:
         made: dict[Unit, tuple[Any, list[Any]]] = {
             unit: layer_for(
                 unit,
-                [self._grids[value] for value in unit.int8_inputs],
+                input_grids(unit, self._grids),
                 self._grids[unit.output] if unit.output in read_as_int8 and not unit.tail else None,
                 self._name(unit.name),
             )
@@ -117,9 +117,10 @@ class Assembly:
         return dict(zip(call.outputs, outputs, strict=True))
 
     def _add_int8(self, unit: Unit, layer: Any) -> None:
-        output, inputs = unit.output, list(map(self._integer, unit.int8_inputs))
-        if unit.reads_float:
-            inputs.insert(0, self._float(unit.inputs[0]))
+        output = unit.output
+        inputs = [
+            self._float(x) if x in unit.float_inputs else self._integer(x) for x in unit.inputs
+        ]
         if unit.kind == Kind.MOVE:
             (moved,) = self._add_copy(unit.calls[0], self._integer).values()
             moved._dtype = "int8"  # Keras takes a layer's result to have the layer's own type.

@@ -15,6 +15,7 @@ from tf_convxla._quantize.network import Network, Value
 _DROPPED_BITS = 19
 _BINS = 1 << 32 - _DROPPED_BITS
 _EXAMPLES_PER_BATCH = 8
+_EXAMPLES_IN_SAMPLE = 16
 
 
 class Grid(NamedTuple):
@@ -95,15 +96,33 @@ def _checked(network: Network, batches: Iterable[Any]) -> Iterator[list[tf.Tenso
         bar.update(number, finalize=True)
 
 
+class _Sample:
+    """An even draw among the examples that have the first batch's shapes."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self.tensors: list[tf.Tensor] = []
+        self._random, self._lots = np.random.default_rng(0), np.zeros(0)
+
+    def add(self, batch: list[tf.Tensor]) -> None:
+        pairs = list(zip(self.tensors or [x[:0] for x in batch], batch, strict=True))
+        if any(held.shape[1:] != new.shape[1:] for held, new in pairs):
+            return
+        lots = np.append(self._lots, self._random.random(len(batch[0])))
+        drawn = np.argsort(lots)[: self._size]
+        self.tensors = [tf.gather(tf.concat(pair, 0), drawn) for pair in pairs]
+        self._lots = lots[drawn]
+
+
 def observe(
     network: Network, batches: Any, values: Collection[Value]
 ) -> tuple[dict[Value, np.ndarray], dict[Value, np.ndarray], list[tf.Tensor]]:
-    """Each value's histogram, the means of its channels, and a few of the first examples."""
+    """Each value's histogram, the means of its channels, and a sample of the examples."""
     totals: dict[Value, Any] = {}  # Of each channel, and then the number of terms.
     histograms = {value: np.zeros(_BINS) for value in values}
-    sample: list[tf.Tensor] = []
+    sample = _Sample(network.inputs[0].shape[0] or _EXAMPLES_IN_SAMPLE)
     for inputs in _checked(network, _batches(network, batches)):
-        sample = sample or [x[:_EXAMPLES_PER_BATCH] for x in inputs]
+        sample.add(inputs)
         for value, tensor in network.run(inputs):
             if value not in histograms:
                 continue
@@ -117,6 +136,6 @@ def observe(
             if value.shape[-1] and len(value.shape) > 1 and array.size:
                 rows = array.reshape(-1, value.shape[-1])
                 totals[value] = totals.get(value, 0) + np.append(rows.sum(0, np.float64), len(rows))
-    if not sample:
+    if not sample.tensors:
         raise ValueError("calibration_batches is empty; it needs some typical inputs")
-    return histograms, {value: t[:-1] / t[-1] for value, t in totals.items()}, sample
+    return histograms, {value: t[:-1] / t[-1] for value, t in totals.items()}, sample.tensors

@@ -122,9 +122,9 @@ class Quantized(_Int8Layer):
         )
 
     def call(self, x: Any, side_input: Any = None, weights: Any = None) -> tf.Tensor:
-        x = x if x.dtype == tf.int8 else tf.cast(x, tf.float32)
+        given = [x] if side_input is None else [x, side_input]
+        x, *sides = (y if y.dtype == tf.int8 else tf.cast(y, tf.float32) for y in given)
         *filters, scale, bias = weights or map(tf.convert_to_tensor, self.weights)
-        sides = [] if side_input is None else [side_input]
         is_matrix = bool(filters) and x.shape.rank == 2
         if is_matrix:
             x, *sides = (tf.expand_dims(matrix, 0) for matrix in (x, *sides))

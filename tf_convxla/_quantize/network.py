@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -83,13 +83,24 @@ class Network:
         self.calls.append(call)
         return call.outputs
 
-    def run(self, inputs: Sequence[Any]) -> Iterator[tuple[Value, Any]]:
-        """Each value in inference, in their order. It holds none past its last use."""
+    def run(
+        self, inputs: Sequence[Any], changes: Mapping[Value, Callable[[Any], Any]] | None = None
+    ) -> Iterator[tuple[Value, Any]]:
+        """Each value in inference, in their order. It holds none past its last use.
+
+        Later calls see a value through its function in `changes`.
+        """
+
+        def changed(value: Value) -> Any:
+            return (
+                changes[value](tensors[value]) if changes and value in changes else tensors[value]
+            )
+
         tensors = dict(zip(self.inputs, inputs, strict=True))
         yield from tensors.items()
         uses: collections.Counter[Value] = collections.Counter()
         for call in self.calls:
-            outputs = call.apply(call.operation, tensors.__getitem__)
+            outputs = call.apply(call.operation, changed)
             for value, tensor in zip(call.outputs, outputs, strict=True):
                 tensors[value] = tensor
                 yield value, tensor

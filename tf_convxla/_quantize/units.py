@@ -57,11 +57,16 @@ class Unit:
     negative_slope: float = 0.2
     tail: str | None = None  # An activation of Keras's that follows in float, such as a softmax.
     input_means: np.ndarray | None = None  # For each channel of its first input, in calibration.
-    reads_float: bool = False  # Its first input and its filter stay in float.
+    float_inputs: set[Value] = dataclasses.field(default_factory=set)  # Those that it reads so.
+
+    @property
+    def reads_float(self) -> bool:
+        """Its filter then stays in float too."""
+        return bool(self.inputs) and self.inputs[0] in self.float_inputs
 
     @property
     def int8_inputs(self) -> list[Value]:
-        return self.inputs[self.reads_float :]
+        return [value for value in self.inputs if value not in self.float_inputs]
 
     @property
     def computes(self) -> bool:
@@ -168,7 +173,8 @@ def _convolution(call: Call) -> Unit | None:
     geometry = parse(rank, layer.strides, padding, None, layer.dilation_rate, None, depthwise)
     unit = _windowed(Kind.CONVOLUTION, call, geometry)
     unit.filter, unit.bias = _array(layer.kernel), _array(layer.bias)
-    unit.reads_float = not depthwise and unit.filter.shape[-2] * layer.groups <= _FEW_CHANNELS
+    if not depthwise and unit.filter.shape[-2] * layer.groups <= _FEW_CHANNELS:
+        unit.float_inputs.update(unit.inputs)
     return _with_activation(unit, layer.activation)
 
 
