@@ -33,7 +33,7 @@ def test_random_problems(instruction_set, kind):
         runs.update(check_all(case, kind, 1 + seed % 3, skip=["naive"] if seed % 8 else []))
     # These take few of the problems, or what depends on the processor, and have tests of their own.
     particular = {"gemm_few_rows", "gemm_2", "direct_2", "onednn", "gemm_bf16", "direct_bf16"}
-    particular |= {"gemm_amx", "direct_amx", "direct_swapped"}
+    particular |= {"gemm_amx", "direct_amx", "direct_swapped", "gemm_by_taps"}
     assert all(runs[name] >= 8 for name in set(engine.ALGORITHMS) - particular), runs
 
 
@@ -108,6 +108,29 @@ def test_a_filter_gradient_with_few_output_channels_is_exact(instruction_set):
         Case(1, (6, 7, 9), 9, 2, (2, 3, 4), (1, 1, 1), (1, 3, 2), ((1, 0), (6, 2), (0, 5))),
     ):
         assert "direct_swapped" in check_exactly(case, threads=2)
+
+
+def test_all_taps_at_once_are_exact(instruction_set):
+    autotune.configure(allow_transforms=False)
+    for case in (
+        Case.square(2, 45, 48, 3),
+        Case.square(1, 41, 3, 20, filter=7, stride=2),
+        Case.square(3, 14, 13, 5, filter=4, stride=3, pad=5, dtype="bf16"),
+        Case(1, (9, 530), 2, 9, (2, 3), (1, 1), (3, 2), ((1, 0), (6, 2))),
+        row(2600, 1, 33, taps=10, stride=5),
+    ):
+        assert "gemm_by_taps" in check_exactly(case, threads=3)
+
+
+@pytest.mark.parametrize("kind", ["forward", "backward_input"])
+def test_all_taps_at_once_multiply_padding_only_going_forward(kind):
+    case = Case.square(1, 6, 3, 2)
+    tensors = case.tensors()
+    tensors[1][0, 0, 0, 0] = np.inf
+    result = engine.run(case, kind, tensors, algorithm="gemm_by_taps")
+    np.testing.assert_allclose(
+        result, engine.run(case, kind, tensors, algorithm="naive"), atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("victim", [0, 2], ids=["input", "gradient"])
