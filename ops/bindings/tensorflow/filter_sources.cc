@@ -99,8 +99,10 @@ bool IsPrivateNumpyCopy(const tf::TensorBuffer& buffer) {
 
 }  // namespace
 
+bool TrustsBuffers() { return !in_place_ops_seen; }
+
 std::optional<FilterBuffer> TrustedBuffer(const tf::Tensor& filter, bool known_source) {
-  if (in_place_ops_seen || (reference_variables_seen && !known_source)) return std::nullopt;
+  if (!TrustsBuffers() || (reference_variables_seen && !known_source)) return std::nullopt;
   auto* const buffer = const_cast<tf::TensorBuffer*>(tf::DMAHelper::buffer(&filter));
   if (!buffer) return std::nullopt;
   tf::TensorBuffer* const root = buffer->root_buffer();

@@ -22,6 +22,9 @@ constexpr char kKnownSourcesAttribute[] = "_convxla_known_sources";
 // variables and the Inplace ops. That says nothing of memory that it has borrowed.
 std::optional<FilterBuffer> TrustedBuffer(const tensorflow::Tensor& filter, bool known_source);
 
+// False once no buffer is trusted any more, not even one that was.
+bool TrustsBuffers();
+
 }  // namespace convxla
 
 #endif  // OPS_BINDINGS_TENSORFLOW_FILTER_SOURCES_H_

@@ -10,6 +10,7 @@
 #include "ops/bindings/tensorflow/bundle.h"
 #include "ops/bindings/tensorflow/filter_sources.h"
 #include "ops/engine/engine.h"
+#include "tensorflow/core/common_runtime/dma_helper.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/framework/resource_mgr.h"
 #include "tensorflow/core/framework/resource_var.h"
@@ -109,11 +110,12 @@ class WeightsKernel : public tf::OpKernel {
         __builtin_prefetch(&member.variable->is_initialized);
       }
     }
+    const bool may_hold = room > 0 && TrustsBuffers();
     bool is_settled = room == settled_room_;
     passing_.clear();
     for (const int index : reads_) {
       Value& read = values_[index];
-      Refresh(context, read, /*may_hold=*/room > 0);
+      Refresh(context, read, may_hold);
       is_settled &= !read.is_argument || !read.changed;
       if (!read.kept) passing_.push_back(index);
     }
@@ -151,10 +153,8 @@ class WeightsKernel : public tf::OpKernel {
   }
 
   void Refresh(tf::OpKernelContext* context, Value& read, bool may_hold) {
-    tf::Tensor now = Read(context, read);
-    const bool trusted = read.is_argument && may_hold && TrustedBuffer(now, /*known_source=*/true);
-    read.changed = !trusted || !read.tensor || read.tensor->data() != now.data() ||
-                   !read.tensor->IsSameSize(now);
+    std::optional<tf::Tensor> now = Read(context, read, /*unless_held=*/may_hold);
+    read.changed = now.has_value();
     if (!read.changed) {
       read.hits = std::min(read.hits + 1, kHitsThatPay);
       return;
@@ -164,13 +164,16 @@ class WeightsKernel : public tf::OpKernel {
       read.wait = read.patience;
     }
     read.hits = 0;
-    read.kept = read.steady = trusted && read.wait == 0;
+    read.kept = read.steady = read.is_argument && may_hold && read.wait == 0 &&
+                              TrustedBuffer(*now, /*known_source=*/true);
     read.wait = std::max(read.wait - 1, 0);
     read.tensor = std::move(now);
   }
 
   // TensorFlow's kernel takes a few times as long, and is left the copies and the errors.
-  tf::Tensor Read(tf::OpKernelContext* context, const Value& read) const {
+  // Nothing if `unless_held` and the variable has the buffer that is held, which is not touched.
+  std::optional<tf::Tensor> Read(tf::OpKernelContext* context, const Value& read,
+                                 bool unless_held) const {
     const tf::Tensor* handle = &TensorOf(context, read.arguments[0]);
     tf::Var* variable = nullptr;
     if (read.member >= 0) {
@@ -190,7 +193,11 @@ class WeightsKernel : public tf::OpKernel {
       const tf::Tensor& tensor = *variable->tensor();
       if (variable->is_initialized && !variable->copy_on_read_mode &&
           tensor.dtype() == read.kernel->output_type(0)) {
-        return tensor;
+        const bool is_held =
+            unless_held && read.tensor &&
+            tf::DMAHelper::buffer(&tensor) == tf::DMAHelper::buffer(&*read.tensor) &&
+            tensor.IsSameSize(*read.tensor);
+        return is_held ? std::nullopt : std::optional(tensor);
       }
     }
     return Run(context, read, {*handle});
