@@ -41,6 +41,7 @@ class Algorithm {
     bool slow_to_compile = false;
     bool asymmetric_padding = true;
     bool fuses_epilogue = true;
+    bool rounds_floats_to_int8 = true;
     bool any_type = false;  // Needs no cast where the device has no arithmetic for a type.
     // The layout to transpose to first, if any.
     std::optional<Layout> layout;

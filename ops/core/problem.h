@@ -70,6 +70,10 @@ struct Problem {
   Epilogue epilogue;  // Only for kFused.
 
   bool is_forward() const { return kind == Kind::kForward || kind == Kind::kFused; }
+  // As the first layer of a quantized model does. Only a region makes such a problem.
+  bool rounds_floats_to_int8() const {
+    return kind == Kind::kFused && type == DType::kF32 && epilogue.out_type == DType::kI8;
+  }
   int64_t group_in_channels() const { return in_channels / groups; }
   int64_t group_out_channels() const { return out_channels / groups; }
   int64_t taps() const { return axes[0].filter * axes[1].filter * axes[2].filter; }

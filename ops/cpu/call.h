@@ -13,10 +13,8 @@ namespace convxla::cpu {
 // The kernels that compute problems of a type.
 const ProductKernels& ProductKernelsFor(DType type);
 constexpr bool ComputesInFloat32(DType type) { return type != DType::kF64 && !IsInteger(type); }
-// As the first layer of a quantized model does.
-inline bool RoundsFloatsToInt8(const Problem& problem) {
-  return problem.type == DType::kF32 && problem.result().type == DType::kI8;
-}
+// In one running float32 sum.
+constexpr int64_t kLongestAccurateSum = 1 << 16;
 
 // How many threads there is enough work for.
 int WorkersFor(double cycles, int threads);

@@ -57,6 +57,8 @@ Plan Planner::Make(const Problem& problem, std::shared_ptr<const Algorithm> algo
   if (!algorithm) return {"there is no such algorithm"};
   const Algorithm::Traits& traits = algorithm->traits();
   if (deterministic_ && !traits.deterministic) return {"is not deterministic", algorithm};
+  if (problem.rounds_floats_to_int8() && !traits.rounds_floats_to_int8)
+    return {"does not round floats to int8", algorithm};
   if (!pinned && traits.transform && !settings_->allow_transforms) {
     return {"is a transform, and allow_transforms is off", algorithm};
   }

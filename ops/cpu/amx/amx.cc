@@ -30,10 +30,8 @@ class AmxAlgorithm : public Algorithm {
     if (!KernelsFor(type).multiply) return "needs AMX";
     if (type != DType::kF32 && type != DType::kBF16 && type != DType::kI8)
       return "takes only float32, bfloat16 and int8";
-    if (RoundsFloatsToInt8(problem)) return "does not round floats to int8";
     if (problem.result().type == DType::kI32) return "gives no int32 result";
     // Except in a filter gradient, a sum stays in its tile from end to end.
-    constexpr int64_t kLongestAccurateSum = 1 << 16;
     if (problem.kind != Kind::kBackwardFilter && problem.sum_length() > kLongestAccurateSum)
       return "is not accurate enough for so long a sum";
     return "";
@@ -52,6 +50,7 @@ class AmxAlgorithm : public Algorithm {
 std::shared_ptr<const Algorithm> Amx(bool matrix_product) {
   Algorithm::Traits traits{matrix_product ? "gemm_amx" : "direct_amx"};
   traits.matrix_product = matrix_product;
+  traits.rounds_floats_to_int8 = false;
   if (!matrix_product) traits.layout = Layout::kChannelsLast;
   return std::make_shared<AmxAlgorithm>(traits);
 }

@@ -7,7 +7,6 @@
 namespace convxla::cpu {
 namespace {
 
-constexpr int64_t kElementBytes = 4;
 // Steps in a block of pixels. Its sums are stored and added once.
 constexpr int64_t kBlockSteps = 16, kSplitBlockSteps = 6;
 constexpr int64_t kTilesAtOnce = 4;
@@ -47,7 +46,7 @@ AmxFilterJob::AmxFilterJob(const Problem& problem, const Correlation& c, const R
       pairs_(RoundUp(blocks_[0].pixels(), kAmxBlock) / 2) {
   // The input is transposed once for each block of columns, and the gradient paired once for each
   // block of channels. The panels and the sums each have a quarter of the cache.
-  const int64_t budget = CacheBytes() / 4 / kElementBytes;
+  const int64_t budget = CacheBytes() / 4 / kAmxElementBytes;
   const auto cut = [](int64_t total, int64_t most) {
     Split split = Split::Even(total, std::clamp<int64_t>(most, kAmxBlock, 512), kAmxBlock);
     split.block = std::min(split.block, total);
@@ -75,11 +74,12 @@ AmxFilterJob::AmxFilterJob(const Problem& problem, const Correlation& c, const R
   joined_ = channels_.count() == 1 && patch_.width_tap_step() == elements ? c.axes[2].taps : 1;
 
   ScratchLayout local;
-  patch_at_ = local.Add(patch_.elements(), kElementBytes);
-  panels_at_ = local.Add(kernels_.parts, pairs_, RoundUp(columns_.block, kAmxBlock), kElementBytes);
-  paired_at_ = local.Add(kernels_.parts, pairs_, kAmxSide, kElementBytes);
+  patch_at_ = local.Add(patch_.elements(), kAmxElementBytes);
+  panels_at_ =
+      local.Add(kernels_.parts, pairs_, RoundUp(columns_.block, kAmxBlock), kAmxElementBytes);
+  paired_at_ = local.Add(kernels_.parts, pairs_, kAmxSide, kAmxElementBytes);
   transposed_at_ =
-      local.Add(kernels_.parts, kTilesAtOnce * kAmxSide, SpreadPitch(pairs_), kElementBytes);
+      local.Add(kernels_.parts, kTilesAtOnce * kAmxSide, SpreadPitch(pairs_), kAmxElementBytes);
   offsets_at_ = local.Add(blocks_[0].pixels(), sizeof(int64_t));
   steps_at_ = local.Add(pairs_ / kAmxSide, sizeof(int64_t));
   tables_at_ = local.Add(sizeof(RowTables));
@@ -115,10 +115,10 @@ AmxProduct AmxFilterJob::PackGradient(const Call& call, const PixelBlock& block,
   product.steps = steps;
   product.step_count = CeilDiv(block.pixels(), kAmxBlock);
   product.depth = kAmxSide;
-  for (int64_t i = 0; i < product.step_count; ++i) steps[i] = i * kAmxSide * kElementBytes;
+  for (int64_t i = 0; i < product.step_count; ++i) steps[i] = i * kAmxSide * kAmxElementBytes;
   const int64_t rows = product.step_count * kAmxSide, part = rows * kAmxBlock;
   product.b = local + panels_at_;
-  product.b_part_bytes = part * kElementBytes;
+  product.b_part_bytes = part * kAmxElementBytes;
   const Split halves{columns.size, kAmxSide};
   for (int64_t i = 0; i < halves.count(); ++i) {
     uint32_t* const to =
@@ -133,7 +133,7 @@ void AmxFilterJob::TransposeInput(const char* patch, int64_t pixels, Range chann
                                   int64_t pitch, char* local, AmxProduct& product) const {
   const int64_t pairs = product.step_count * kAmxSide, row_pitch = SpreadPitch(pairs);
   const int64_t part_pitch = kTilesAtOnce * kAmxSide * row_pitch;
-  const int64_t value_bytes = kElementBytes / patch_packing_.channels_per_element;
+  const int64_t value_bytes = kAmxElementBytes / patch_packing_.channels_per_element;
   uint32_t* const paired = At<uint32_t>(local, paired_at_);
   RowTables& tables = *At<RowTables>(local, tables_at_);
   product.strip_count = 0;
@@ -141,7 +141,7 @@ void AmxFilterJob::TransposeInput(const char* patch, int64_t pixels, Range chann
     auto [tap, values] = RowsOf(tiles.begin + i);
     if (joined_ == 1) values.size = std::min(values.size, channels.size - values.begin);
     if (values.size <= 0) continue;
-    kernels_.pair({patch + patch_.TapOffset(tap) * kElementBytes + values.begin * value_bytes,
+    kernels_.pair({patch + patch_.TapOffset(tap) * kAmxElementBytes + values.begin * value_bytes,
                    At<int64_t>(local, offsets_at_), pixels, values.size, paired, pairs,
                    pairs * kAmxSide});
     const int64_t first = used * kAmxSide * row_pitch;
@@ -165,11 +165,11 @@ void AmxFilterJob::TransposeInput(const char* patch, int64_t pixels, Range chann
       tables.targets[count++] = (tap * c_.in_channels + channels.begin + channel) * pitch;
       ++strip.pixels;
     }
-    strip.sources[strip.tiles++] = first * kElementBytes;
+    strip.sources[strip.tiles++] = first * kAmxElementBytes;
   }
   product.a = local + transposed_at_;
-  product.a_stride = row_pitch * kElementBytes;
-  product.a_part_bytes = part_pitch * kElementBytes;
+  product.a_stride = row_pitch * kAmxElementBytes;
+  product.a_part_bytes = part_pitch * kAmxElementBytes;
   product.strips = tables.strips;
   product.rows = tables.rows;
   product.to.offsets = tables.targets;

@@ -12,7 +12,6 @@
 namespace convxla::cpu {
 namespace {
 
-constexpr int64_t kElementBytes = 4;
 constexpr int64_t kMostBlockPixels = 1024;
 // The panels that a strip passes before the next strip begins. The next ones are fetched meanwhile.
 constexpr int64_t kBytesAtOnce = 96 << 10;
@@ -48,7 +47,7 @@ AmxJob::AmxJob(const Problem& problem, const Correlation& c, const Resources& re
   patch_at_ = local.Add(cut_.patch.in_place() ? 0
                                               : 1. * kernels_.parts * cut_.patch.part_pitch() +
                                                     1. * kAmxSide * cut_.patch.column_step(),
-                        kElementBytes);
+                        kAmxElementBytes);
   strips_at_ = local.Add(pixels, sizeof(Strip));
   targets_at_ = local.Add(pixels, sizeof(int64_t));
   rows_at_ = local.Add(pixels);
@@ -94,7 +93,7 @@ AmxJob::Cut AmxJob::BestCut(const Problem& problem) const {
       cut.patch = Patch(c_, kernels_, cut.blocks[0], pitch_, in_place);
       const double elements =
           in_place ? cut.blocks[0].pixels() * pitch_ : cut.patch.elements() * kernels_.parts;
-      if (elements * kElementBytes > CacheBytes() / 3 && pixels > kAmxBlock) continue;
+      if (elements * kAmxElementBytes > CacheBytes() / 3 && pixels > kAmxBlock) continue;
       for (int64_t runs = 1; runs < 2 * panels_.count() && runs <= 4 * workers_; runs *= 2) {
         cut.runs = Split::Into(panels_.count(), runs);
         cut.cost = Cost(problem, cut);
@@ -153,10 +152,10 @@ void AmxJob::Prepare(const Call& call, char* prepared) const {
       for (int64_t i = 0; i < halves.count(); ++i) {
         const int64_t from =
             c_.FilterOffset(task / panels_.count(), tap, 0, columns.begin + halves[i].begin);
-        char* const to = panel + i * part_bytes() / 2 + tap * pitch_ * kAmxSide * kElementBytes;
+        char* const to = panel + i * part_bytes() / 2 + tap * pitch_ * kAmxSide * kAmxElementBytes;
         PackRows(kernels_, {call.filter(from), call.problem().type, c_.in_channels,
                             c_.filter_in_step, halves[i].size, c_.filter_out_step, to, kAmxSide,
-                            kAmxSide, 0, part_bytes() / kElementBytes});
+                            kAmxSide, 0, part_bytes() / kAmxElementBytes});
       }
     }
   });
@@ -188,7 +187,7 @@ void AmxJob::DescribeRows(const PixelBlock& block, char* local, AmxProduct& prod
           start = source - row * step;
           Strip& strip = strips[tiles / 2];
           if (tiles % 2 == 0) strip = {};
-          strip.sources[strip.tiles++] = start * kElementBytes;
+          strip.sources[strip.tiles++] = start * kAmxElementBytes;
           ++tiles;
         }
         const int64_t count = std::min(left, kAmxSide - row);
@@ -204,7 +203,7 @@ void AmxJob::DescribeRows(const PixelBlock& block, char* local, AmxProduct& prod
       }
     }
   }
-  product.a_stride = step * kElementBytes;
+  product.a_stride = step * kAmxElementBytes;
   product.strips = strips;
   product.strip_count = CeilDiv(tiles, 2);
   product.rows = rows;
@@ -218,7 +217,8 @@ void AmxJob::DescribeSum(char* local, AmxProduct& product) const {
   product.depth = depth_;
   for (int64_t tap = 0; tap < c_.taps(); tap += joined_) {
     const int64_t start = cut_.patch.TapOffset(tap);
-    for (int64_t i = 0; i < joined_ * pitch_; i += depth_) *steps++ = (start + i) * kElementBytes;
+    for (int64_t i = 0; i < joined_ * pitch_; i += depth_)
+      *steps++ = (start + i) * kAmxElementBytes;
   }
 }
 
@@ -231,7 +231,7 @@ void AmxJob::RunTask(const Call& call, const char* prepared, int64_t task, int w
   const int64_t first_channel = group * c_.out_channels;
 
   AmxProduct product{};
-  product.a_part_bytes = cut_.patch.part_pitch() * kElementBytes;
+  product.a_part_bytes = cut_.patch.part_pitch() * kAmxElementBytes;
   if (pitch_ > elements_) std::memset(local + patch_at_, 0, kernels_.parts * product.a_part_bytes);
   product.a =
       cut_.patch.Fill(call, block, {group * c_.in_channels, c_.in_channels}, local + patch_at_);

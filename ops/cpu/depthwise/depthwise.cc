@@ -130,7 +130,6 @@ class DepthwiseAlgorithm : public Algorithm {
                   : "takes int8 with one channel in each group, no side input and no int32 result";
     }
     if (!ComputesInFloat32(problem.type)) return "takes neither float64 nor int32";
-    if (RoundsFloatsToInt8(problem)) return "does not round floats to int8";
     const int lanes = ActiveKernels().f32.lanes;
     if (std::max(problem.group_in_channels(), problem.group_out_channels()) <= lanes) return "";
     return Concat("takes at most ", lanes, " input and output channels in each group");
@@ -148,6 +147,7 @@ class DepthwiseAlgorithm : public Algorithm {
 std::shared_ptr<const Algorithm> Depthwise() {
   Algorithm::Traits traits{"depthwise"};
   traits.layout = Layout::kChannelsLast;
+  traits.rounds_floats_to_int8 = false;
   return std::make_shared<DepthwiseAlgorithm>(traits);
 }
 

@@ -16,25 +16,24 @@ constexpr int64_t kLongestSide = 1024;
 constexpr int64_t kBlockColumns = 10 * kRowsOfAllTiles;
 constexpr int kTasksPerWorker = 4;
 
-constexpr int kQuad = 4;
+constexpr int kPixelsAtOnce = 8, kQuad = 4;
 using Quad = float __attribute__((vector_size(kQuad * sizeof(float))));
 
-// Four channels of kPixels pixels, each the sum of what lies at its offsets.
-template <int kPixels>
+// Four channels of kPixelsAtOnce pixels, each the sum of what lies at its offsets.
 void AddUp(const float* from, int64_t from_step, const int64_t* offsets, int64_t count, float* to,
            int64_t to_step) {
-  Quad sums[kPixels] = {};
+  Quad sums[kPixelsAtOnce] = {};
   for (int64_t i = 0; i < count; ++i) {
     const float* const first = from + offsets[i];
 #pragma GCC unroll 8
-    for (int x = 0; x < kPixels; ++x) {
+    for (int x = 0; x < kPixelsAtOnce; ++x) {
       Quad term;
       std::memcpy(&term, first + x * from_step, sizeof term);
       sums[x] += term;
     }
   }
 #pragma GCC unroll 8
-  for (int x = 0; x < kPixels; ++x) std::memcpy(to + x * to_step, &sums[x], sizeof(Quad));
+  for (int x = 0; x < kPixelsAtOnce; ++x) std::memcpy(to + x * to_step, &sums[x], sizeof(Quad));
 }
 
 // A task goes down a block of the phases' pixels. The products of the last few source rows are in a
@@ -64,10 +63,10 @@ class ByTaps : public Executable {
     width_ = columns_.block + across_.extra;
 
     ScratchLayout local;
-    // A quad may be read beyond the last product.
-    local.Add(((down_.extra + 1.) * width_ + 1) * pitch_, sizeof(float));
+    // With spare pixels, which are read but never stored.
+    local.Add(((down_.extra + 1.) * width_ + kPixelsAtOnce) * pitch_, sizeof(float));
     widened_at_ = local.Add(problem.type == DType::kF32 ? 0 : width_, depth_, sizeof(float));
-    sums_at_ = local.Add(columns_.block, RoundUp(channels_, kQuad), sizeof(float));
+    sums_at_ = local.Add(columns_.block + kPixelsAtOnce, RoundUp(channels_, kQuad), sizeof(float));
     tables_at_ = local.Add(2 * width_ + problem.taps(), sizeof(int64_t));
     local_bytes_ = local.bytes();
     ScratchLayout scratch;
@@ -203,16 +202,15 @@ class ByTaps : public Executable {
       for (int64_t x = 0; x < width.taps; ++x)
         offsets[y * width.taps + x] = first + x * (width.dilation * pitch_ + column_step);
     }
-    constexpr int kAtOnce = 8;
     const int64_t step = RoundUp(channels_, kQuad), taps = c.taps();
     for (int64_t k = 0; k < channels_; k += kQuad) {
       const float* const from = At<float>(local, 0) + k;
       float* const to = At<float>(local, sums_at_) + k;
-      int64_t x = 0;
-      for (; x + kAtOnce <= pixels; x += kAtOnce)
-        AddUp<kAtOnce>(from + x * pitch_, pitch_, offsets, taps, to + x * step, step);
-      for (; x < pixels; ++x)
-        AddUp<1>(from + x * pitch_, pitch_, offsets, taps, to + x * step, step);
+      // The last block moves back, or in a short row runs into the spare pixels.
+      for (int64_t next = 0; next < pixels; next += kPixelsAtOnce) {
+        const int64_t x = std::clamp<int64_t>(pixels - kPixelsAtOnce, 0, next);
+        AddUp(from + x * pitch_, pitch_, offsets, taps, to + x * step, step);
+      }
     }
     const int64_t first = c.OutputOffset(block.planes.begin, row, block.columns.begin);
     for (int64_t x = 0, apart = width.output_step; x < pixels; ++x) targets[x] = first + x * apart;

@@ -29,7 +29,7 @@ kernels_for("avx2_vnni", AVX2 + ["-DCONVXLA_AVX_VNNI"], only = INT8)
 
 kernels_for("avx512_bf16", AVX512 + ["-DCONVXLA_AVX512_BF16"], only = ["bfloat16.cc"])
 
-kernels_for("amx", AVX512 + ["-DCONVXLA_AMX"], only = ["amx.cc"])
+kernels_for("amx", AVX512 + ["-DCONVXLA_AMX"], only = ["amx.cc", "amx_packing.cc"])
 
 kernels_for("neon_dot", ["-march=armv8.2-a+dotprod"], only = INT8)
 

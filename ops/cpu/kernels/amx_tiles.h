@@ -13,7 +13,14 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace convxla::cpu::CONVXLA_ISA {
+
+// Fills in all but the products.
+void AddAmxPackings(Kernels& kernels);
+
 namespace {
+
+// Of a float32.
+enum Part { kHigh, kMiddle, kLow, kParts };
 
 // Tiles 0 to 3 are sums. The next two have rows of `depth` elements, and the last two `depth` rows.
 constexpr int kFirstOfA = 4, kFirstOfB = 6, kTileCount = 8;

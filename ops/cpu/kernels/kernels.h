@@ -166,6 +166,7 @@ struct ProductKernels : Packing {
 
 // An AMX tile has up to so many rows, evenly spaced in memory, of up to so many 32-bit elements.
 constexpr int kAmxSide = 16;
+constexpr int kAmxElementBytes = 4;
 // Sums are in two by two tiles.
 constexpr int kAmxBlock = 2 * kAmxSide;
 

@@ -167,7 +167,6 @@ class OneDnnAlgorithm : public Algorithm {
     if (problem.type == DType::kBF16 && problem.groups > 1 && summed > 1 && summed % 2 == 1)
       return "takes no odd number of channels in a bfloat16 group";
     // Its running sums are float32 from end to end.
-    constexpr int64_t kLongestAccurateSum = 1 << 16;
     if (problem.sum_length() > kLongestAccurateSum)
       return "is not accurate enough for so long a sum";
     std::string refusal;

@@ -19,7 +19,6 @@ class WinogradAlgorithm : public Algorithm {
 
   std::string Refusal(const Problem& problem, const Resources&) const override {
     if (!ComputesInFloat32(problem.type)) return "takes only float32, float16 and bfloat16";
-    if (RoundsFloatsToInt8(problem)) return "does not round floats to int8";
     bool saves_work = false;
     for (const Correlation& c : Correlations(problem)) {
       int transformed_axes = 0;
@@ -66,6 +65,7 @@ std::shared_ptr<const Algorithm> Winograd(int points, WinogradSchedule schedule)
   Algorithm::Traits traits{
       Concat("winograd_", points, schedule == WinogradSchedule::kFewTiles ? "_few_tiles" : "")};
   traits.transform = true;
+  traits.rounds_floats_to_int8 = false;
   traits.layout = Layout::kChannelsLast;
   return std::make_shared<WinogradAlgorithm>(traits, points, schedule);
 }

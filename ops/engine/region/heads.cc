@@ -168,7 +168,7 @@ std::unique_ptr<Head> MakeHead(const ShapedProgram& program, int head, int root,
             ? MatchEpilogue(program, head, root, problem.in_channels <= kImageChannels)
             : EpilogueMatch{problem, head};
     // A problem's text has no words for this.
-    if (cpu::RoundsFloatsToInt8(match.problem)) timing = Timing::kNever;
+    if (match.problem.rounds_floats_to_int8()) timing = Timing::kNever;
     const bool is_dense = step.kind >= StepKind::kDense;
     if (is_dense && problem.output_pixels() <= kUntimedRows) timing = Timing::kNever;
     return std::make_unique<Convolution>(program, head, match, timing);
