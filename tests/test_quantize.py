@@ -15,6 +15,7 @@ import tf_convxla
 from tf_convxla import _engine, autotune
 from tf_convxla._library import ops
 from tf_convxla._quantize import calibration
+from tf_convxla._quantize import quantize as quantizing
 from tf_convxla._quantize.layers import Quantized, QuantizedWeights
 
 RANDOM = np.random.default_rng(0)
@@ -161,6 +162,29 @@ def test_a_value_whose_rounding_spoils_the_model_stays_float(is_convolved, capsy
     assert small.get_layer("reader").float_filter == is_convolved
     assert not small.get_layer("last").float_filter
     assert relative_error(small(IMAGES[:4]), model(IMAGES[:4])) < 0.03
+
+
+@pytest.mark.parametrize("number", range(5))
+def test_any_value_can_stay_float(pair, number):
+    model, _ = pair
+    with mock.patch.object(
+        quantizing, "fragile_values", lambda _, grids, __: [list(grids)[number]]
+    ):
+        small = tf_convxla.quantize(model, IMAGES[:16])
+    actual, expected = tf.function(small)(IMAGES[16:]), model(IMAGES[16:])
+    assert relative_error(actual["features"], expected["features"]) < 0.05
+
+
+def test_a_model_s_own_randomness_is_not_blamed_on_rounding():
+    class Noise(keras.Layer):
+        def call(self, x):
+            return x + tf.random.normal(tf.shape(x))
+
+    keras.utils.set_random_seed(0)
+    convolutions = [layers.Conv2D(8, 1) for _ in range(6)]
+    model = keras.Sequential([keras.Input((12, 12, 3)), *convolutions, Noise()])
+    small = tf_convxla.quantize(model, IMAGES)
+    assert sum(getattr(layer, "float_filter", False) for layer in small.layers) == 1
 
 
 def test_new_weights_take_effect_in_a_function_that_has_kept_its_filters():

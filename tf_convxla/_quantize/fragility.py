@@ -41,14 +41,13 @@ def fragile_values(
     def error(values: Sequence[Value]) -> float:
         return max(map(relative_error, results(values), exact))
 
-    def search(values: Sequence[Value]) -> list[Value]:
-        """They have that share together."""
-        if len(values) == 1:
-            return list(values)
-        halves = values[: len(values) // 2], values[len(values) // 2 :]
-        guilty = (half for half in halves if error(half) ** 2 > _FRAGILE_SHARE * whole**2)
-        return [value for half in guilty for value in search(half)]
-
-    exact, suspects = results([]), list(grids)
-    whole = error(suspects)
-    return search(suspects) if whole > _HARMLESS_ERROR else []
+    exact, groups = results([]), [list(grids)]
+    whole = error(groups[0])
+    if not whole > _HARMLESS_ERROR:
+        return []
+    while any(len(group) > 1 for group in groups):
+        halves = (half for x in groups for half in (x[: len(x) // 2], x[len(x) // 2 :]) if half)
+        groups = [half for half in halves if error(half) ** 2 > _FRAGILE_SHARE * whole**2]
+        if len(groups) * _FRAGILE_SHARE > 1:
+            return []  # They don't add up, as where a model draws random numbers.
+    return [value for group in groups for value in group]
