@@ -20,6 +20,17 @@ struct JobNeeds {
   Follows follows = Follows::kNothing;
 };
 
+// How many of the workers a job's Prepare() has work for.
+inline int WorkersToPrepare(const JobNeeds& needs, int workers) {
+  constexpr int64_t kBytesPerWorker = 32 << 10;
+  return std::clamp<int64_t>(needs.prepared_bytes / kBytesPerWorker, 1, workers);
+}
+
+// What the output step passes over: the result, and any side input.
+inline int64_t StreamedBytes(const Problem& problem) {
+  return problem.result().bytes() * (problem.epilogue.side_input ? 2 : 1);
+}
+
 // All of a correlation that the layout of its prepared filter may depend on.
 std::string FilterView(const Problem& problem, const Correlation& c);
 

@@ -38,8 +38,7 @@ AmxJob::AmxJob(const Problem& problem, const Correlation& c, const Resources& re
   ChooseSteps(problem);
   cut_ = BestCut(problem);
   panels_at_once_ = Split::Even(cut_.runs.block, kBytesAtOnce / panel_bytes()).block;
-  const int64_t streamed_bytes = problem.result().bytes() * (problem.epilogue.side_input ? 2 : 1);
-  result_lead_ = streamed_bytes > CacheBytes() / 2 ? kAmxBlock * c.axes[2].output_step : 0;
+  result_lead_ = StreamedBytes(problem) > CacheBytes() / 2 ? kAmxBlock * c.axes[2].output_step : 0;
 
   const int64_t pixels = cut_.blocks[0].pixels();
   ScratchLayout local;
@@ -141,8 +140,7 @@ double AmxJob::Cost(const Problem& problem, const Cut& cut) const {
 std::string AmxJob::layout() const { return Concat("amx ", pitch_); }
 
 void AmxJob::Prepare(const Call& call, char* prepared) const {
-  constexpr int64_t kBytesPerWorker = 32 << 10;
-  const int workers = std::clamp<int64_t>(needs_.prepared_bytes / kBytesPerWorker, 1, workers_);
+  const int workers = WorkersToPrepare(needs_, workers_);
   call.ParallelFor(c_.groups * panels_.count(), workers, [&](int64_t task, int) {
     const Range columns = panels_[task % panels_.count()];
     char* const panel = prepared + task * panel_bytes();

@@ -55,8 +55,7 @@ DirectJob::DirectJob(const Problem& problem, const Correlation& c, const Resourc
   table_entries_ = RoundUp(blocks_[0].pixels(), kDotRows);
   const int64_t run_columns = panel_runs_.block * panels_.block;
   sums_step_ = narrow_ ? kMaxDotColumns : SpreadPitch(run_columns);
-  const int64_t streamed_bytes = problem.result().bytes() * (problem.epilogue.side_input ? 2 : 1);
-  result_lead_ = streamed_bytes > kCachedResultBytes
+  result_lead_ = StreamedBytes(problem) > kCachedResultBytes
                      ? 2 * TileRows(kernels_, panels_.block) * c.axes[2].output_step
                      : 0;
   ScratchLayout local;
@@ -314,8 +313,7 @@ void DirectJob::RunTask(const Call& call, const char* prepared, int64_t task, in
 
 void DirectJob::Prepare(const Call& call, char* prepared) const {
   const int64_t count = c_.groups * channels_.count() * panels_.count();
-  constexpr int64_t kBytesPerWorker = 32 << 10;
-  const int workers = std::clamp<int64_t>(needs_.prepared_bytes / kBytesPerWorker, 1, workers_);
+  const int workers = WorkersToPrepare(needs_, workers_);
   call.ParallelFor(count, workers, [&](int64_t task, int) {
     const int64_t panel = task % panels_.count(),
                   block = task / panels_.count() % channels_.count();
