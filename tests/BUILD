@@ -64,4 +64,4 @@ cc_binary(
     linkopts = ["-pthread"],
     linkstatic = True,
     deps = ["//ops/engine:implementation"],
-) for name in ["engine_test", "region_test", "sweeps_test", "threads_test"]]
+) for name in ["engine_test", "region_test", "sequence_test", "sweeps_test", "threads_test"]]

@@ -58,5 +58,5 @@ def kernels_run(function, *arguments):
 
 def ops_run(function, *arguments):
     """Those that compute something."""
-    idle = ("Const", "NoOp", "Identity", "_Arg", "_Retval")
+    idle = ("Const", "NoOp", "Identity", "_Arg", "_Retval", "ConvxlaSequence")
     return sorted(op for _, op in kernels_run(function, *arguments) if op not in idle)

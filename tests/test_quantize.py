@@ -83,6 +83,23 @@ def test_it_is_close_and_int8_from_end_to_end(pair):
     assert [layer.float_filter for layer in filters] == [True] + [False] * 5
 
 
+@pytest.mark.parametrize("keepdims", [False, True])
+@pytest.mark.parametrize("size", [(9,), (5, 7), (2, 3, 4)])
+def test_a_small_global_average_is_in_int8(size, keepdims, tmp_path):
+    keras.utils.set_random_seed(0)
+    convolution = getattr(layers, f"Conv{len(size)}D")(40, 1, activation="relu")
+    average = getattr(layers, f"GlobalAveragePooling{len(size)}D")(keepdims=keepdims)
+    model = keras.Sequential([keras.Input((*size, 8)), convolution, average])
+    x = RANDOM.standard_normal((16, *size, 8)).astype(np.float32)
+    tf_convxla.quantize(model, x).save(tmp_path / "small.keras")
+    small = keras.models.load_model(tmp_path / "small.keras")
+    assert type(small.layers[-1]) is Quantized and small.layers[-1].filter_shape == (*size, 40, 1)
+    assert small(x).shape == model(x).shape
+    assert relative_error(small(x), model(x)) < 0.02
+    with tf_convxla.stock_ops():
+        assert relative_error(tf.function(small)(x), model(x)) < 0.02
+
+
 def test_the_ops_agree_with_stock_arithmetic(pair):
     _, small = pair
     with tf_convxla.stock_ops():
@@ -234,6 +251,24 @@ def test_an_int8_result_is_rounded_to_even_and_saturates(dtype, outputs, instruc
     np.testing.assert_array_equal(
         actual, np.nan_to_num(np.rint(sums * scale + bias)).clip(-128, 127)
     )
+
+
+@pytest.mark.parametrize("channel", [1, 21])
+@pytest.mark.parametrize("term", ["scale", "bias"])
+@pytest.mark.parametrize("value", [0.25, 1e6, 3e9, -3e9, np.nan])
+def test_one_extreme_term_among_small_ones_saturates(value, term, channel, instruction_set):
+    x, w = RANDOM.integers(-99, 100, (1, 23, 16)), RANDOM.integers(-99, 100, (1, 16, 22))
+    terms = {"scale": np.full(22, 1 / 128, np.float32), "bias": np.zeros(22, np.float32)}
+    terms[term][channel] = value
+    actual = ops.convxla_quantized(
+        *(x.astype("int8"), [w.astype("int8")], *terms.values(), []),
+        out_type=tf.int8,
+        strides=[1],
+        dilations=[1],
+        padding="VALID",
+    )
+    exact = x @ w[0] * terms["scale"] + terms["bias"]
+    np.testing.assert_array_equal(actual, np.nan_to_num(np.rint(exact)).clip(-128, 127))
 
 
 @pytest.mark.parametrize(

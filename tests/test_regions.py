@@ -1,4 +1,4 @@
-"""What enable() makes one node of: element-wise steps, pooling, views, dense layers and chains."""
+"""What enable() makes one node of: element-wise steps, pooling, views and dense layers."""
 
 import math
 
@@ -14,7 +14,7 @@ from rewriting import COMPILED, conv, normal, on_and_off, ops_run
 import tf_convxla
 from tf_convxla import autotune
 
-REGION, WEIGHTS = "ConvxlaRegion", "ConvxlaWeights"
+REGION = "ConvxlaRegion"
 
 
 def passed_on(x):
@@ -177,22 +177,34 @@ def test_max_pooling_of_half_types_is_exact(dtype, instruction_set):
     expected = function(x)
     with tf_convxla.enable():
         np.testing.assert_array_equal(function(x), expected)
-        assert set(ops_run(function, x)) == {"ConvxlaConv", "ConvxlaRegion"}
+        assert set(ops_run(function, x)) == {REGION}
 
 
-@pytest.mark.parametrize(
-    ("window", "stride", "dilation"), [(3, 1, 1), (3, 2, 1), (5, 2, 1), (3, 1, 2)]
-)
-def test_a_bottleneck_is_one_node(window, stride, dilation):
-    x = inputs = keras.Input((None, 30, 8))
-    x = layers.ReLU(6)(layers.BatchNormalization()(layers.Conv2D(48, 1)(x)))
-    x = layers.DepthwiseConv2D(window, stride, "same", dilation_rate=dilation, activation="silu")(x)
-    x = layers.BatchNormalization()(layers.Conv2D(8, 1)(x))
-    model = with_random_weights(keras.Model(inputs, x + inputs if stride == 1 else x))
-    function = tf.function(lambda x: model(x), [tf.TensorSpec(inputs.shape)])
-    for shape in ((1, 5), (1, 701), (3, 256)):
-        on_and_off(function, normal(*shape, 30, 8))
-    assert ops_run(function, normal(1, 5, 30, 8)) == [REGION, WEIGHTS]
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("size", [3, 23])
+def test_a_mean_of_half_types_is_summed_in_float32(dtype, size, instruction_set):
+    function = tf.function(lambda x: tf.reduce_mean(passed_on(x), (1, 2)))
+    x = tf.cast(tf.round(normal(2, size, size, 85) * 8) + 20, dtype)
+    with tf_convxla.enable():
+        np.testing.assert_array_equal(
+            function(x), tf.cast(tf.reduce_sum(tf.cast(x, "float32"), (1, 2)) / size**2, dtype)
+        )
+        assert set(ops_run(function, x)) == {REGION}
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("shape", [(1, 1, 1, 40), (2, 9, 7, 24), (1, 3, 2, 1500)])
+def test_steps_on_half_types_round_as_the_graph_does(dtype, shape, instruction_set):
+    @tf.function
+    def function(x, y, scale):
+        shared = passed_on(x)
+        return shared, tf.maximum(shared * y, shared) * scale
+
+    sizes = (shape, shape, shape[-1:])
+    given = [tf.cast(normal(*s, seed=i) / 4 + 2, dtype) for i, s in enumerate(sizes)]
+    expected = function(*given)[1]
+    with tf_convxla.enable():
+        np.testing.assert_array_equal(function(*given)[1], expected)
 
 
 def test_a_large_models_timings_wait_for_the_budget_and_save_makes_them(tmp_path):

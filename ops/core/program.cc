@@ -239,7 +239,8 @@ Problem ShapedProgram::ProblemOf(int index) const {
   const Shape& x = shapes_[step.arguments[0]];
   if (!step.numbers.empty()) {
     const Shape& image = step.arguments.size() == 1 ? x : shapes_[index];
-    return MakeProblem(Kind::kForward, type, step.geometry, image, WindowOf(step, image));
+    const DType floats = IsInteger(type) ? DType::kF32 : type;
+    return MakeProblem(Kind::kForward, floats, step.geometry, image, WindowOf(step, image));
   }
   const Geometry pointwise{{1}, {1}, {}, "VALID"};
   const Shape& filter = shapes_[step.arguments[1]];

@@ -48,7 +48,7 @@ struct Step {
   std::vector<int> arguments;
   std::vector<int64_t> numbers;  // Those after the geometry.
   Operation operation = Operation::kCast;
-  double value = 0;  // A constant's; or what an int8 convolution pads with, which the text omits.
+  double value = 0;  // A constant's; or what an int8 head pads with, which the text omits.
   Geometry geometry;
 
   bool Is(Operation sought) const { return kind == StepKind::kOperation && operation == sought; }
@@ -93,8 +93,8 @@ class ShapedProgram {
   Shape Collapsed(int step) const;
   // A slice's axis, and where it begins along that.
   std::pair<int, int64_t> SliceStart(int step) const;
-  // What a head other than a mean computes. Pooling has the form of a depthwise convolution, and
-  // its gradient has the pooling's problem.
+  // What a head other than a mean computes. Pooling has the form of a depthwise convolution of
+  // floats, and its gradient has the pooling's problem.
   Problem ProblemOf(int step) const;
 
  private:

@@ -58,6 +58,17 @@ inline double WithFilterFromMemory(double cycles, double filter_bytes) {
 // cache, where a power of two would use few.
 constexpr int64_t SpreadPitch(int64_t floats) { return (CeilDiv(floats, 16) | 1) * 16; }
 
+// to[i] = first + i * step, for offsets or addresses. A short sum takes about as long as its
+// entries in such a table would one by one.
+inline void FillEvenly(void* to, int64_t count, int64_t first, int64_t step) {
+  using Pair = int64_t __attribute__((vector_size(16), aligned(8), may_alias));
+  Pair* const pairs = static_cast<Pair*>(to);
+  Pair pair = {first, first + step};
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < count >> 1; ++i, pair += 2 * step) pairs[i] = pair;
+  if (count > 0 && (count & 1)) __builtin_memcpy(pairs + (count >> 1), &pair, sizeof first);
+}
+
 // Lays buffers out one after another.
 class ScratchLayout {
  public:

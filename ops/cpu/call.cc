@@ -13,6 +13,32 @@ namespace {
 // The least work that is worth handing to another thread.
 constexpr double kCyclesPerWorker = 30e3;
 
+// False for NaN too. Null has no values.
+bool AllWithin(const float* values, int64_t count, float limit) {
+  if (!values) return true;
+  using Four = float __attribute__((vector_size(16), aligned(4), may_alias));
+  auto within = Four{} == Four{};
+  int64_t i = 0;
+  for (; i + 4 <= count; i += 4) {
+    const Four four = *reinterpret_cast<const Four*>(values + i);
+    within &= (four <= limit) & (four >= -limit);
+  }
+  for (; i < count; ++i) within[0] &= -(std::fabs(values[i]) <= limit);
+  return within[0] && within[1] && within[2] && within[3];
+}
+
+// For sums in int32. Their product with the scales is then under 2^30, and the rest under 2^28.
+bool IsBounded(const OutputStage& stage, int64_t channels) {
+  constexpr float kMostScale = 0.25f, kMostTerm = 1 << 20;
+  const bool side_fits = !stage.side_input || (stage.side_type == DType::kI8 &&
+                                               std::fabs(stage.side_scale) <= kMostTerm);
+  return side_fits && stage.activation < Activation::kLeakyRelu && !stage.offset &&
+         stage.channel_scale && std::fabs(stage.scale) <= 1 &&
+         AllWithin(stage.channel_scale, channels, kMostScale) &&
+         AllWithin(stage.early_bias, channels, kMostTerm) &&
+         AllWithin(stage.bias, channels, kMostTerm);
+}
+
 OutputStage MakeStage(const Problem& problem, const Operands& operands) {
   OutputStage stage{ActiveKernels().store, operands.result(problem.kind),
                     problem.kind == Kind::kFused ? problem.epilogue.out_type : problem.type, true,
@@ -32,6 +58,8 @@ OutputStage MakeStage(const Problem& problem, const Operands& operands) {
     stage.curve = KernelOf(OperationOf(epilogue.activation));
   stage.slope = static_cast<float>(operands.slope);
   stage.truncate = epilogue.rounding == Rounding::kTruncate;
+  stage.is_bounded = problem.type == DType::kI8 && stage.type == DType::kI8 &&
+                     IsBounded(stage, problem.out_channels);
   stage.plain = operands.scale == 1 && !stage.offset && !stage.channel_scale && !epilogue.bias &&
                 !stage.side_input && stage.activation == Activation::kNone;
   return stage;

@@ -60,6 +60,8 @@ convxla_library(
         "kept_filters.h",
         "primitive.h",
         "region/region.h",
+        "sequence/member.h",
+        "sequence/sequence.h",
         "sweeps/sweeps.h",
     ],
     visibility = USERS,

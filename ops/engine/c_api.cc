@@ -9,6 +9,7 @@
 #include "ops/cpu/instruction_set.h"
 #include "ops/engine/engine.h"
 #include "ops/engine/gpu_back_ends.h"
+#include "ops/engine/sequence/arena.h"
 #include "ops/engine/tuner.h"
 #include "ops/gpu/runtime/library.h"
 
@@ -189,6 +190,7 @@ const char* convxla_clear() {
   return Answer([] {
     Tuner::Get().Clear();
     KeptFilters::Get().Clear();
+    Arena::FreeSpare();
   });
 }
 
@@ -229,6 +231,7 @@ const char* convxla_set_kept_filter_limit(int64_t bytes) {
     Require(bytes >= 0, "the limit must not be negative, got ", bytes);
     UpdateSettings([&](Settings& settings) { settings.kept_filter_limit = bytes; });
     if (KeptFilters::Get().bytes() > bytes) KeptFilters::Get().Clear();
+    Arena::FreeSpare();
   });
 }
 

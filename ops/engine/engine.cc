@@ -6,7 +6,6 @@
 
 #include "ops/core/problem_text.h"
 #include "ops/core/recent_map.h"
-#include "ops/cpu/elementwise/int8_pooling.h"
 #include "ops/engine/tuner.h"
 
 namespace convxla {
@@ -29,12 +28,6 @@ Primitive& PrimitiveFor(std::string_view text) {
 }
 
 void TimePostponed(Device& device) { Tuner::Get().TimePostponed(device); }
-
-void MaxPoolInt8(const Problem& problem, int8_t padding, const void* input, void* output,
-                 Device& device) {
-  cpu::MaxPoolInt8(problem, padding, static_cast<const int8_t*>(input),
-                   static_cast<int8_t*>(output), static_cast<cpu::CpuDevice&>(device));
-}
 
 int64_t KeptBytesLimit() { return CurrentSettings()->kept_filter_limit; }
 

@@ -31,10 +31,6 @@ int64_t CpuScratchBudget(const Problem& problem, const BackendConfig& config);
 // The cost model's figure for the best CPU algorithm, for choosing between equivalent problems.
 double CpuCost(const Problem& problem);
 
-// On a CPU device; see ops/cpu/elementwise/int8_pooling.h.
-void MaxPoolInt8(const Problem& problem, int8_t padding, const void* input, void* output,
-                 Device& device);
-
 // The setting kept_filter_limit.
 int64_t KeptBytesLimit();
 

@@ -102,6 +102,7 @@ def layer_for(
         numbers,
         unit.reads_float,
         has_weights,
+        unit.flattens,
         name=name,
     )
     return layer, [*filters, scale.astype(np.float32), bias.astype(np.float32)]

@@ -93,6 +93,7 @@ class Quantized(_Int8Layer):
     x is the input, or its convolution if there is a filter. An int8 result is rounded, and
     saturates. `numbers` are attributes of the op ConvxlaQuantized. Unless it `has_weights`, each
     call is given them: the filter if there is one, the scale and the bias. A matrix is one image.
+    If it `flattens`, the result has one pixel, whose dimensions are dropped.
     """
 
     def __init__(
@@ -104,11 +105,13 @@ class Quantized(_Int8Layer):
         numbers: dict[str, Any],
         float_filter: bool = False,
         has_weights: bool = True,
+        flattens: bool = False,
         **keywords: Any,
     ) -> None:
         super().__init__(geometry, **keywords)
         self.filter_shape, self.channels = filter_shape and tuple(filter_shape), channels
         self.out_dtype, self.numbers, self.float_filter = out_dtype, dict(numbers), float_filter
+        self.flattens = flattens
         if has_weights:
             if filter_shape:
                 self._add("filter", tuple(filter_shape), "float32" if float_filter else "int8")
@@ -133,6 +136,8 @@ class Quantized(_Int8Layer):
         else:
             attributes = {"out_type": self.out_dtype, **self.numbers, **self.geometry._asdict()}
             y = ops.convxla_quantized(x, filters, scale, bias, sides, **attributes)
+        if self.flattens:
+            return tf.squeeze(y, list(range(1, y.shape.rank - 1)))
         return tf.squeeze(y, 0) if is_matrix else y
 
     def _in_floats(
@@ -161,6 +166,7 @@ class Quantized(_Int8Layer):
             "numbers": dict(self.numbers),
             "float_filter": self.float_filter,
             "has_weights": bool(self.weights),
+            "flattens": self.flattens,
         }
 
 

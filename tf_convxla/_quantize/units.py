@@ -17,6 +17,7 @@ from tf_convxla._quantize.network import Call, Network, Value
 _CONVOLUTIONS = (stock.Conv1D, stock.Conv2D, stock.Conv3D, layers.Conv2D)
 _DEPTHWISE = (stock.DepthwiseConv1D, stock.DepthwiseConv2D, layers.DepthwiseConv2D)
 _PADDINGS = (stock.ZeroPadding1D, stock.ZeroPadding2D, stock.ZeroPadding3D)
+_MEANS = (stock.GlobalAveragePooling1D, stock.GlobalAveragePooling2D, stock.GlobalAveragePooling3D)
 _MOVES = (
     *(stock.Concatenate, stock.Reshape, stock.Flatten, stock.Permute, stock.Cropping2D),
     *(stock.Identity, stock.Dropout, stock.SpatialDropout2D),
@@ -30,6 +31,8 @@ _OPERATIONS = {name.title().replace("_", ""): name for name in ("relu", "relu6",
 _FEW_CHANNELS = 4
 # A smaller dense layer, such as a squeeze-and-excite's, takes no longer than its conversions would.
 _LEAST_DENSE_WEIGHTS = 1 << 15
+# A global average is a depthwise filter of ones, which has a weight for each pixel and channel.
+_MOST_AVERAGED_PIXELS = 256
 
 
 class Kind(enum.Enum):
@@ -56,6 +59,7 @@ class Unit:
     activation: str = "none"
     negative_slope: float = 0.2
     tail: str | None = None  # An activation of Keras's that follows in float, such as a softmax.
+    flattens: bool = False  # Its result has one pixel, and no dimensions for that.
     input_means: np.ndarray | None = None  # For each channel of its first input, in calibration.
     float_inputs: set[Value] = dataclasses.field(default_factory=set)  # Those that it reads so.
 
@@ -207,6 +211,26 @@ def _pooling(call: Call) -> Unit | None:
     return unit
 
 
+def _global_average(call: Call) -> Unit | None:
+    """Unless others read its input too, as in a squeeze-and-excite, whose product is in float."""
+    source = call.inputs[0]
+    sizes = source.shape[1:]
+    if len(call.inputs) > 1 or None in sizes or not source.sole_user():
+        return None
+    pixels, ones = np.prod(sizes[:-1]), (1,) * (len(sizes) - 1)
+    if not 0 < pixels <= _MOST_AVERAGED_PIXELS:
+        return None
+    return Unit(
+        Kind.ARITHMETIC,
+        [call],
+        [source],
+        filter=np.ones((*sizes, 1)),
+        geometry=Geometry(ones, ones, "VALID", depthwise=True),
+        scale=1 / pixels,
+        flattens=not call.operation.keepdims,
+    )
+
+
 def _start(call: Call) -> Unit | None:
     kind = type(call.operation)
     floats = call.inputs and all(keras.backend.is_float_dtype(x.dtype) for x in call.inputs)
@@ -218,6 +242,8 @@ def _start(call: Call) -> Unit | None:
         return _dense(call)
     if kind in (stock.MaxPooling2D, stock.AveragePooling2D):
         return _pooling(call)
+    if kind in _MEANS:
+        return _global_average(call)
     if kind in _MOVES:
         return Unit(Kind.MOVE, [call], call.inputs)
     unit = Unit(Kind.ARITHMETIC, [], call.inputs[:1])

@@ -97,6 +97,9 @@ class _BundledCall:
         self._held = self._handles(captured)
         self._others = [at for at in range(len(captured)) if at not in variables]
         self._count = len(captured)
+        results = function.function_type.flat_outputs
+        self._results = len(results)
+        self._gives_handles = any(result.dtype._handle_data for result in results)
         with tf.device(_DEVICE):
             self._bundle = ops.convxla_bundle(self._held)
 
@@ -106,8 +109,14 @@ class _BundledCall:
         )
 
     def __call__(self, inputs: Sequence[Any], captured: Sequence[Any]) -> Any:
-        others = (captured[at] for at in self._others)
-        return self._function.call_preflattened([*inputs, *others, self._bundle])
+        function = self._function
+        arguments = [*inputs, *map(captured.__getitem__, self._others), self._bundle]
+        if self._gives_handles:
+            return function.call_preflattened(arguments)
+        # The rest of that method's work is for graphs and tapes.
+        with atomic_function.InterpolateRuntimeError(function):
+            results = function._bound_context.call_function(function.name, arguments, self._results)
+        return function.function_type.pack_output(results)
 
 
 def _bundled_call(function: Any, captured: Sequence[Any]) -> _BundledCall | None:

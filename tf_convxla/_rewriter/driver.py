@@ -13,7 +13,6 @@ from tf_convxla._rewriter.findings import Finding, fused_steps, why_it_ends
 from tf_convxla._rewriter.graph import Graph, Node
 from tf_convxla._rewriter.rules import (
     calls,
-    chains,
     convolution,
     formulas,
     remapped,
@@ -140,8 +139,6 @@ class Rewriter:
             formulas.fold_reshapes_into_dense(graph, steady, trains)
             graph.settle()
         regions = Regions(graph, steady, compiled, trains, devices)
-        if not compiled:
-            chains.join(regions)
         regions.write()
         if explains:
             self._explain(regions)
@@ -158,7 +155,7 @@ class Rewriter:
     def _explain(self, regions: Regions) -> None:
         for node in filter(_is_ours, self._graph.nodes):
             finding, region = self._findings[node.name], regions.of.get(node)
-            steps = fused_steps(region, node) if region in regions.written else _own_steps(node)
+            steps = fused_steps(region) if region in regions.written else _own_steps(node)
             reason = self._why_not_there(node) or why_it_ends(regions, node)
             self._findings[node.name] = dataclasses.replace(
                 finding, fused=(*finding.fused, *steps), reason=reason

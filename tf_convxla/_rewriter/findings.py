@@ -57,18 +57,11 @@ def _word(step: Step, steps: list[Step]) -> str:
     return _WORDS.get(step.name, step.name.replace("_pool", " pool"))
 
 
-def fused_steps(region: Region, head: Node) -> list[str]:
-    """Those from it to the region's next head, and before it if it is the first."""
+def fused_steps(region: Region) -> list[str]:
     steps = region.program.steps
-    stages: list[list[str]] = [[]]
-    for position in region.program.needed(region.values[Value(region.root)]):
-        step = steps[position]
-        if step.name in HEADS:
-            stages.append([])
-        elif step.name not in ("input", "constant", "spread") and (word := _word(step, steps)):
-            stages[-1].append(word)
-    number = len(region.heads) - region.heads.index(head)
-    words = (stages[0] if number == 1 else []) + stages[number]
+    needed = (steps[at] for at in region.program.needed(region.values[Value(region.root)]))
+    silent = ("input", "constant", "spread", *HEADS)
+    words = [word for step in needed if step.name not in silent and (word := _word(step, steps))]
     # A batch norm has a shift, which Grappler may have moved behind the sum that follows.
     for at in reversed([at for at, word in enumerate(words) if word == "batch norm"]):
         shift = at + 1 + len(list(itertools.takewhile("add".__eq__, words[at + 1 :])))
@@ -96,8 +89,8 @@ def why_it_ends(regions: Regions, node: Node) -> str:
         return "another node waits for its result"
     if after.root.device != last.device:
         return f"{users[0]} is on another device"
-    if after.heads:
-        return f"{users[0]} is fused with {after.heads[-1].name}"
+    if after.head:
+        return f"{users[0]} is fused with {after.head.name}"
     if is_full(after, last):
         if last.device_type == "GPU":
             return f"on a GPU, a region's nodes have at most {MOST_GPU_INPUTS} inputs"

@@ -38,7 +38,7 @@ class FilterSourcePass : public tf::GraphOptimizationPass {
     bool trains = false, fused = false;
     for (tf::Node* node : (*options.graph)->op_nodes()) {
       const std::string& op = node->type_string();
-      if (absl::StartsWith(op, "Convxla") && node->num_inputs() > 1) ours.push_back(node);
+      if (absl::StartsWith(op, "Convxla")) ours.push_back(node);
       trains |= absl::StrContains(op, "BackpropFilter");
       fused |= op == "ConvxlaRegion" || op == "ConvxlaQuantized" || absl::EndsWith(op, "Sweeps");
       if (absl::StartsWith(op, "Inplace")) in_place_ops_seen = true;

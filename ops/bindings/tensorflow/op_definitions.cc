@@ -234,7 +234,7 @@ REGISTER_OP("ConvxlaUnpack")
     .Attr("shapes: list(shape)")
     .SetShapeFn(tf::shape_inference::ExplicitShapes);
 
-// The graph rewriter makes these four just before a graph runs. They are never saved, so they may
+// Our graph passes make these five just before a graph runs. They are never saved, so they may
 // change. The first three run a program of ops/core/program.h.
 REGISTER_OP("ConvxlaRegion")
     .Input("inputs: Tin")
@@ -267,6 +267,16 @@ REGISTER_OP("ConvxlaWeights")
     .Attr("Tout: list(type)")
     .Attr("nodes: list(string)")
     .Attr("outputs: list(int)")
+    .SetShapeFn(tf::shape_inference::UnknownShape);
+
+// Runs regions, which are serialized and numbered in the same way, after any ConvxlaUnpack nodes.
+REGISTER_OP("ConvxlaSequence")
+    .Input("inputs: Tin")
+    .Output("values: Tout")
+    .Attr("Tin: list(type) >= 0")
+    .Attr("Tout: list(type) >= 0")
+    .Attr("nodes: list(string)")
+    .Attr("outputs: list(int) >= 0")
     .SetShapeFn(tf::shape_inference::UnknownShape);
 
 // These two carry a function's variables into it as one argument, and are never saved either.

@@ -50,7 +50,7 @@ std::unique_ptr<Device> CpuDeviceOf(tf::OpKernelContext* context) {
 }
 
 PlanningKernel::PlanningKernel(tf::OpKernelConstruction* context)
-    : OpKernel(context), on_gpu_(context->device_type() == tf::DEVICE_GPU) {
+    : OpKernel(context), on_gpu_(context->device_type() == tf::DEVICE_GPU), watches_(num_inputs()) {
   tf::TryGetNodeAttr(def(), kTrainsAttribute, &trains_);
   tf::TryGetNodeAttr(def(), kKnownSourcesAttribute, &known_sources_);
   known_sources_.resize(num_inputs());
@@ -119,7 +119,7 @@ std::optional<Primitive::Keeping> PlanningKernel::KeepingOf(tf::OpKernelContext*
                                                             int input) {
   if (trains_) return std::nullopt;
   const auto buffer = TrustedBuffer(context->input(input), known_sources_[input]);
-  return buffer ? std::optional(Primitive::Keeping{&filters_, *buffer}) : std::nullopt;
+  return buffer ? std::optional(Primitive::Keeping{&watches_[input], *buffer}) : std::nullopt;
 }
 
 }  // namespace convxla

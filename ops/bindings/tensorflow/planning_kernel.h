@@ -58,7 +58,7 @@ class PlanningKernel : public tf::OpKernel {
   // One eager kernel serves every layer with its attributes.
   RecentMap<Key, std::shared_ptr<const Planned>> planned_{64};
   Timing timing_ = Timing::kAtOnce;
-  FilterWatch filters_;
+  std::vector<FilterWatch> watches_;  // For each input.
 };
 
 // With the context's thread pool and allocator.

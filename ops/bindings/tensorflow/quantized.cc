@@ -1,9 +1,5 @@
 #include "ops/bindings/tensorflow/quantized.h"
 
-#include "ops/bindings/tensorflow/planning_kernel.h"
-#include "ops/core/arithmetic.h"
-#include "ops/engine/engine.h"
-
 namespace convxla {
 namespace {
 
@@ -13,79 +9,16 @@ int8_t PaddingValue(tf::OpKernelConstruction* context) {
   return value;
 }
 
-class MaxPoolKernel : public PlanningKernel {
- public:
-  explicit MaxPoolKernel(tf::OpKernelConstruction* context) : PlanningKernel(context) {
-    OP_REQUIRES_OK(context, AsStatus([&] {
-                     geometry_ = ReadGeometry(context);
-                     filter_ = PoolingFilter(context, geometry_, Shape(4));
-                     padding_ = PaddingValue(context);
-                   }));
-  }
-
- private:
-  struct WithProblem : Planned {
-    Problem problem;
-  };
-
-  std::shared_ptr<Planned> Plan(tf::OpKernelContext* context, Timing) override {
-    const Shape input = ToShape(context->input(0).shape());
-    Require(input.size() == 4, "the input must have four dimensions, got ", input);
-    const Shape filter = {filter_[0], filter_[1], input[3], 1};
-    const auto planned = std::make_shared<WithProblem>();
-    planned->problem = MakeProblem(Kind::kForward, DType::kF32, geometry_, input, filter);
-    Check(
-        tf::TensorShape::BuildTensorShape(OutputShape(geometry_, input, filter), &planned->result));
-    return planned;
-  }
-
-  void Run(tf::OpKernelContext* context, const Planned& planned) override {
-    MaxPoolInt8(static_cast<const WithProblem&>(planned).problem, padding_,
-                context->input(0).data(), AllocateResult(context, planned), *DeviceOf(context));
-  }
-
-  Geometry geometry_;
-  Shape filter_;
-  int8_t padding_ = 0;
-};
-REGISTER_KERNEL_BUILDER(Name("ConvxlaQuantizedMaxPool").Device(tf::DEVICE_CPU), MaxPoolKernel);
-
-class UnpackKernel : public tf::OpKernel {
- public:
-  explicit UnpackKernel(tf::OpKernelConstruction* context) : OpKernel(context) {
-    OP_REQUIRES_OK(context, context->GetAttr("shapes", &shapes_));
-    OP_REQUIRES(context, static_cast<int>(shapes_.size()) == num_outputs(),
-                absl::InvalidArgumentError("shapes and dtypes differ in length"));
-  }
-  bool IsExpensive() override { return false; }
-
-  void Compute(tf::OpKernelContext* context) override {
-    OP_REQUIRES_OK(context, AsStatus([&] { Unpack(context); }));
-  }
-
- private:
-  void Unpack(tf::OpKernelContext* context) const {
-    constexpr int64_t kAlignment = 64;
-    const tf::Tensor& bytes = context->input(0);
-    Require(bytes.dims() == 1, "the packed bytes must be a vector");
-    int64_t begin = 0;
-    for (int i = 0; i < num_outputs(); ++i) {
-      const int64_t width = tf::DataTypeSize(output_type(i)), count = shapes_[i].num_elements();
-      Require(begin <= bytes.NumElements() && count <= (bytes.NumElements() - begin) / width,
-              "the ", bytes.NumElements(), " packed bytes end before tensor ", i, " does");
-      tf::Tensor view;
-      Check(
-          view.BitcastFrom(bytes.Slice(begin, begin + count * width), output_type(i), shapes_[i]));
-      context->set_output(i, std::move(view));
-      begin += RoundUp(count * width, kAlignment);
-    }
-  }
-
-  std::vector<tf::TensorShape> shapes_;
-};
-REGISTER_KERNEL_BUILDER(Name("ConvxlaUnpack").Device(tf::DEVICE_CPU), UnpackKernel);
-
 }  // namespace
+
+Program ProgramOfQuantizedMaxPool(tf::OpKernelConstruction* context) {
+  Step pool{StepKind::kMaxPool, DType::kI8, {0}};
+  pool.geometry = ReadGeometry(context);
+  const Shape filter = PoolingFilter(context, pool.geometry, Shape(4));
+  pool.numbers = {filter[0], filter[1], 0};
+  pool.value = PaddingValue(context);
+  return {{StepKind::kInput, DType::kI8, {}, {0}}, pool};
+}
 
 Program ProgramOfQuantized(tf::OpKernelConstruction* context) {
   const int filters = Attribute<int>(context, "num_filters"),

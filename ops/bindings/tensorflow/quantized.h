@@ -19,6 +19,7 @@ Shape PoolingFilter(Context* context, const Geometry& geometry, const Shape& inp
 }
 
 Program ProgramOfQuantized(tf::OpKernelConstruction* context);
+Program ProgramOfQuantizedMaxPool(tf::OpKernelConstruction* context);
 
 }  // namespace convxla
 

@@ -5,10 +5,10 @@
 #include <mutex>
 
 #include "absl/container/inlined_vector.h"
-#include "absl/strings/numbers.h"
 #include "ops/bindings/attributes.h"
 #include "ops/bindings/tensorflow/bundle.h"
 #include "ops/bindings/tensorflow/filter_sources.h"
+#include "ops/bindings/tensorflow/inner_nodes.h"
 #include "ops/engine/engine.h"
 #include "tensorflow/core/common_runtime/dma_helper.h"
 #include "tensorflow/core/framework/op_kernel.h"
@@ -57,6 +57,7 @@ class WeightsKernel : public tf::OpKernel {
   struct Value {
     std::unique_ptr<tf::OpKernel> kernel;
     absl::InlinedVector<int, 4> arguments;
+    tf::DataType type;
     int64_t member = -1;  // Of a read whose argument is a bundle.
     bool is_read = false, is_argument = false, is_output = false;
     std::optional<tf::Tensor> tensor;
@@ -67,32 +68,27 @@ class WeightsKernel : public tf::OpKernel {
 
   tf::DataType TypeOf(size_t index) const {
     Require(index < values_.size(), "there is no value ", index);
-    return values_[index].kernel ? values_[index].kernel->output_type(0) : input_type(index);
+    return values_[index].kernel ? values_[index].type : input_type(index);
   }
 
   const tf::Tensor& TensorOf(tf::OpKernelContext* context, int index) const {
     return values_[index].kernel ? *values_[index].tensor : context->input(index);
   }
 
-  // Its inputs are the numbers of earlier values.
   void AddNode(tf::OpKernelConstruction* context, const std::string& serialized) {
-    tf::NodeDef node;
-    Require(node.ParseFromString(serialized), "a node cannot be read");
+    InnerNode inner(context, serialized);
     Value value;
-    absl::Status status;
-    value.kernel = tf::CreateOpKernel(context->device_type(), context->device(),
-                                      context->device()->GetAllocator({}), node,
-                                      context->graph_def_version(), &status);
-    Check(status);
+    value.kernel = std::move(inner.kernel);
+    const tf::NodeDef& node = value.kernel->def();
     Require(value.kernel->num_outputs() == 1 && !value.kernel->AsAsync(), node.op(),
             " is not for weights");
+    value.type = value.kernel->output_type(0);
     value.is_read = node.op() == "ReadVariableOp";
     const bool bundled = value.is_read && tf::TryGetNodeAttr(node, "_member", &value.member);
     for (int i = 0; i < value.kernel->num_inputs(); ++i) {
-      int index = -1;
+      const int index = inner.inputs[i];
       const tf::DataType type = bundled ? tf::DT_VARIANT : value.kernel->input_type(i);
-      Require(absl::SimpleAtoi(node.input(i), &index) && TypeOf(index) == type, node.name(),
-              " cannot take ", node.input(i));
+      Require(TypeOf(index) == type, node.name(), " cannot take ", index);
       value.arguments.push_back(index);
       values_[index].is_argument = true;
     }
@@ -101,7 +97,8 @@ class WeightsKernel : public tf::OpKernel {
   }
 
   void Update(tf::OpKernelContext* context, int64_t room) {
-    // The variables have left the cache since the last call, and their misses may as well overlap.
+    // The variables and the results have left the cache since the last call, and their misses may
+    // as well overlap.
     for (int i = 0; i < num_inputs(); ++i) {
       if (input_type(i) != tf::DT_VARIANT) continue;
       for (const Bundle::Member& member : Bundle::In(context->input(i)).members) {
@@ -109,6 +106,10 @@ class WeightsKernel : public tf::OpKernel {
         __builtin_prefetch(member.variable->mu(), 1);
         __builtin_prefetch(&member.variable->is_initialized);
       }
+    }
+    for (const int index : outputs_) {
+      const std::optional<tf::Tensor>& tensor = values_[index].tensor;
+      if (tensor) __builtin_prefetch(tf::DMAHelper::buffer(&*tensor), 1);
     }
     const bool may_hold = room > 0 && TrustsBuffers();
     bool is_settled = room == settled_room_;
@@ -191,8 +192,7 @@ class WeightsKernel : public tf::OpKernel {
     if (variable) {
       const tf::tf_shared_lock lock(*variable->mu());
       const tf::Tensor& tensor = *variable->tensor();
-      if (variable->is_initialized && !variable->copy_on_read_mode &&
-          tensor.dtype() == read.kernel->output_type(0)) {
+      if (variable->is_initialized && !variable->copy_on_read_mode && tensor.dtype() == read.type) {
         const bool is_held =
             unless_held && read.tensor &&
             tf::DMAHelper::buffer(&tensor) == tf::DMAHelper::buffer(&*read.tensor) &&

@@ -64,8 +64,11 @@ void DepthwiseRows::FillTable(const Call& call, int64_t plane, int64_t row, Rang
         const int64_t begin = inside ? entries_before(0) : 0;
         const int64_t end = inside ? entries_before(width.input) : 0;
         std::fill(table, table + begin, zeros);
-#pragma GCC unroll 4
-        for (int64_t i = begin; i < end; ++i) table[i] = pixels + (x + i * step) * pixel_bytes;
+        if (begin < end) {
+          const char* const first = pixels + (x + begin * step) * pixel_bytes;
+          FillEvenly(table + begin, end - begin, reinterpret_cast<intptr_t>(first),
+                     end - begin > 1 ? step * pixel_bytes : 0);
+        }
         std::fill(table + end, table + span, zeros);
       }
     }

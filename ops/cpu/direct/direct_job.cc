@@ -172,13 +172,12 @@ int64_t DirectJob::FillTables(const Patch& patch, const PixelBlock& block, const
   int64_t pixels = 0;
   for (int64_t plane = 0; plane < block.planes.size; ++plane) {
     for (int64_t row = 0; row < block.rows.size; ++row) {
-      int64_t source = patch.RowOffset(block, plane, row) * bytes;
-      int64_t target =
+      const int64_t source = patch.RowOffset(block, plane, row) * bytes;
+      const int64_t target =
           c_.OutputOffset(block.planes.begin + plane, block.rows.begin + row, block.columns.begin);
-      for (int64_t x = block.columns.size; x > 0; --x, ++pixels) {
-        sources[pixels] = std::exchange(source, source + source_step);
-        targets[pixels] = std::exchange(target, target + target_step);
-      }
+      FillEvenly(sources + pixels, block.columns.size, source, source_step);
+      FillEvenly(targets + pixels, block.columns.size, target, target_step);
+      pixels += block.columns.size;
     }
   }
   if (flaws) {

@@ -39,11 +39,14 @@ class Pass::Runner {
     thread_local std::vector<Held> values;
     thread_local std::vector<Stream> streams;
     thread_local std::vector<Ahead> ahead;
+    thread_local std::vector<HalfStream> halves;
     const size_t count = pass.instructions_.size();
     lines.resize(std::max<size_t>(lines.size(), pass.buffer_floats_ / kMaxLanes));
     values.assign(count, {});
     streams.resize(std::max(streams.size(), count));
     ahead.resize(std::max(ahead.size(), count));
+    halves.resize(std::max(halves.size(), count));
+    halves_ = halves.data();
     buffers_ = reinterpret_cast<float*>(lines.data());
     held_ = values.data(), streams_ = streams.data(), ahead_ = ahead.data();
     for (size_t i = 0; i < count; ++i) {
@@ -59,7 +62,7 @@ class Pass::Runner {
     const std::vector<Instruction>& instructions = pass_.instructions_;
     const int64_t start = rows.begin * pass_.columns_ + columns.begin - data_.first_element;
     const bool contiguous = rows.size == 1 || columns.size == pass_.columns_;
-    ahead_count_ = 0;
+    ahead_count_ = halves_read_ = halves_written_ = 0;
     for (const int i : pass_.loads_) {
       const Instruction& load = instructions[i];
       const Held& held = held_[i];
@@ -75,7 +78,11 @@ class Pass::Runner {
       const DType type = pass_.types_[stored.result];
       streams_[i].data =
           contiguous && type == DType::kF32 ? Result(stored) + start : Buffer(stored);
-      if (contiguous) RequestAhead(At(data_.results[stored.result], start * SizeOf(type)), type);
+      if (!contiguous) continue;
+      char* const to = At(data_.results[stored.result], start * SizeOf(type));
+      RequestAhead(to, type);
+      if (ChainConverts(type))
+        halves_[halves_read_ + halves_written_++] = {to, Buffer(stored), type};
     }
     for (const Segment& segment : pass_.segments_) {
       const Instruction& first = instructions[segment.instructions.begin];
@@ -95,6 +102,7 @@ class Pass::Runner {
     }
     for (const int i : pass_.stores_) {
       if (streams_[i].data != Buffer(instructions[i])) continue;
+      if (contiguous && ChainConverts(pass_.types_[instructions[i].result])) continue;
       Store(instructions[i].result, streams_[i].data, start, contiguous ? 1 : rows.size,
             contiguous ? rows.size * columns.size : columns.size);
     }
@@ -133,6 +141,9 @@ class Pass::Runner {
       ahead_[ahead_count_++] = {data, SizeOf(type)};
   }
 
+  // So that memory is read and written while it computes.
+  bool ChainConverts(DType type) const { return pass_.is_one_chain_ && SizeOf(type) == 2; }
+
   bool IsSum(const Instruction& of) const { return of.result >= 0 && !pass_.IsStored(of); }
   float* Buffer(const Instruction& of) const { return buffers_ + of.buffer; }
   float* Result(const Instruction& of) const {
@@ -143,18 +154,28 @@ class Pass::Runner {
     const int64_t whole = count & -(kChainVectors * kernels_.f32.lanes);
     if (whole > 0) {
       kernels_.elementwise.chain({segment.links.data(), static_cast<int64_t>(segment.links.size()),
-                                  streams_, ahead_, std::exchange(ahead_count_, 0), whole});
+                                  streams_, ahead_, std::exchange(ahead_count_, 0), halves_,
+                                  halves_read_, halves_written_, whole});
     }
     if (whole == count) return;
     // The rest fits in a local buffer, and goes through one kernel after another.
+    const int64_t left = count - whole;
+    const HalfStream* half = halves_;
+    for (; half != halves_ + halves_read_; ++half) {
+      kernels_.f32.gather({At<uint16_t>(half->memory, 0) + whole, half->type, 1, 0, left, 1,
+                           half->floats + whole, left, left});
+    }
     const auto rest = [&](int i) { return streams_[i].data + (whole & streams_[i].index_mask); };
     for (int64_t i = segment.instructions.begin; i < segment.instructions.end(); ++i) {
       const Instruction& kernel = pass_.instructions_[i];
       if (kernel.kind != Instruction::kKernel) continue;
       Stream from[kMostArguments];
       for (size_t k = 0; k < kernel.arguments.size(); ++k) from[k] = {rest(kernel.arguments[k])};
-      kernels_.elementwise.operations[kernel.function](const_cast<float*>(rest(i)), from,
-                                                       count - whole);
+      kernels_.elementwise.operations[kernel.function](const_cast<float*>(rest(i)), from, left);
+    }
+    for (; half != halves_ + halves_read_ + halves_written_; ++half) {
+      const OutputStage stage{kernels_.store, half->memory, half->type, /*plain=*/true};
+      stage.store(half->floats + whole, left, 1, {&stage, &whole, 0, left});
     }
   }
 
@@ -175,6 +196,11 @@ class Pass::Runner {
           (rows.size == 1 || view->row_stride() == columns.size)) {
         if (view->row_stride() != 0 && !load.per_row) RequestAhead(from, view->type);
         if (view->type == DType::kF32) return reinterpret_cast<const float*>(from);
+        if (ChainConverts(view->type) && !load.per_row) {
+          halves_[halves_read_++] = {const_cast<char*>(from), to, view->type};
+          held = {};
+          return to;
+        }
       }
       if (held.from == from && held.columns == columns.size && held.rows >= rows.size) return to;
       held = {from, columns.size, rows.size, columns.begin,
@@ -218,7 +244,8 @@ class Pass::Runner {
   Stream* streams_;
   Held* held_;
   Ahead* ahead_;
-  int64_t ahead_count_ = 0;
+  HalfStream* halves_;
+  int64_t ahead_count_ = 0, halves_read_ = 0, halves_written_ = 0;
 };
 
 int64_t Pass::RowsInBlock(int64_t columns) const {
@@ -286,8 +313,7 @@ void Pass::RunWithSums(const Data& data, CpuDevice& device) const {
                       strip * width + row);
   });
   for (size_t i = types_.size(); memory && i < results.size(); ++i) {
-    Sum(groups, parts, width, 1, static_cast<float*>(results[i]),
-        static_cast<float*>(data.results[i]), device);
+    Sum(groups, parts, width, 1, DType::kF32, results[i], data.results[i], device);
   }
 }
 

@@ -69,6 +69,7 @@ class Pass {
   class Compiler;
   class Runner;
 
+  void LeaveRoundingToStores();
   void FormSegments();
   void AssignBuffers();
   bool IsStored(const Instruction& instruction) const {
@@ -89,6 +90,7 @@ class Pass {
   std::vector<int64_t>
       cuts_;  // Columns where a block ends, so that it reads one piece of a concat.
   bool has_row_mean_ = false, has_float64_ = false;
+  bool is_one_chain_ = false;  // Over whole blocks.
   int64_t block_floats_, buffer_floats_ = 0;
   double cycles_per_element_ = 0;
 };

@@ -222,8 +222,23 @@ Pass::Pass(const ShapedProgram& program, const Goal& goal, int given, bool keeps
     const int64_t even = std::lcm<int64_t>(columns_, kConstantFloats);
     if (even <= kMostEvenBlockFloats) block_floats_ = std::max(block_floats_, even);
   }
+  LeaveRoundingToStores();
   FormSegments();
   AssignBuffers();
+}
+
+// A result that no other step reads need not be rounded to a half type before it is stored as one.
+void Pass::LeaveRoundingToStores() {
+  std::vector<bool> is_read(instructions_.size());
+  for (size_t i = instructions_.size(); i-- > 0;) {
+    Instruction& instruction = instructions_[i];
+    for (const int argument : instruction.arguments) is_read[argument] = true;
+    if (is_read[i] || !IsStored(instruction)) continue;
+    const DType type = types_[instruction.result];
+    if (SizeOf(type) == 2 &&
+        instruction.function == (type == DType::kF16 ? kRoundToF16 : kRoundToBF16))
+      instruction.function = static_cast<int>(Operation::kCast);
+  }
 }
 
 void Pass::FormSegments() {
@@ -265,6 +280,8 @@ void Pass::FormSegments() {
     std::copy(others.begin(), others.end(), link.others);
     segments_[segment_of[i]].links.push_back(link);
   }
+  const Instruction& first = instructions_[segments_[0].instructions.begin];
+  is_one_chain_ = segments_.size() == 1 && first.kind == Instruction::kKernel && !first.per_row;
 }
 
 void Pass::AssignBuffers() {

@@ -47,10 +47,17 @@ void Interleave(const uint16_t* first, const uint16_t* second, int64_t stride, i
   const hn::RebindToUnsigned<Floats> d;
   const hn::Rebind<uint16_t, Floats> halves;
   int64_t c = 0;
-  for (; stride == 1 && second && c + kLanes <= count; c += kLanes) {
-    const auto low = hn::PromoteTo(d, hn::LoadU(halves, first + c));
-    const auto high = hn::PromoteTo(d, hn::LoadU(halves, second + c));
-    hn::StoreU(hn::Or(low, hn::ShiftLeft<16>(high)), d, to + c);
+  const auto pair = [&](auto low, auto high) __attribute__((always_inline)) {
+    return hn::Or(hn::PromoteTo(d, low), hn::ShiftLeft<16>(hn::PromoteTo(d, high)));
+  };
+  if (stride == 1 && second) {
+    for (; c + kLanes <= count; c += kLanes)
+      hn::StoreU(pair(hn::LoadU(halves, first + c), hn::LoadU(halves, second + c)), d, to + c);
+    for (; c < padded; c += kLanes) {
+      const int64_t at = HWY_MIN(c, count), rest = count - at;
+      hn::StoreN(pair(hn::LoadN(halves, first + at, rest), hn::LoadN(halves, second + at, rest)), d,
+                 to + c, padded - c);
+    }
   }
   for (; c < padded; ++c) {
     const uint32_t word =

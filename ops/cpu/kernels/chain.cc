@@ -31,6 +31,24 @@ HWY_INLINE void Apply(const Chain& chain, const Link& link, int64_t i,
   }
 }
 
+template <class T>
+HWY_INLINE void Widen(const HalfStream& stream, int64_t i) {
+  const T* const from = static_cast<const T*>(stream.memory) + i;
+  float* const to = stream.floats + i;
+  CONVXLA_UNROLL for (int at = 0; at < kStepFloats; at += kLanes) {
+    hn::StoreU(LoadAsFloats<false>(Floats(), from + at), Floats(), to + at);
+  }
+}
+
+template <class T>
+HWY_INLINE void Narrow(const HalfStream& stream, int64_t i) {
+  const float* const from = stream.floats + i;
+  T* const to = static_cast<T*>(stream.memory) + i;
+  CONVXLA_UNROLL for (int at = 0; at < kStepFloats; at += kLanes) {
+    StoreFloatsAs<false>(hn::LoadU(Floats(), from + at), to + at);
+  }
+}
+
 }  // namespace
 
 void RunChain(const Chain& given) {
@@ -46,6 +64,11 @@ void RunChain(const Chain& given) {
         if (at < kStepFloats * 2 || ahead.element_bytes == 4)
           __builtin_prefetch(first + at, 0, kSecondLevel);
       }
+    }
+    const HalfStream* half = chain.halves;
+    for (int64_t k = 0; k < chain.halves_read; ++k, ++half) {
+      half->type == DType::kBF16 ? Widen<hwy::bfloat16_t>(*half, i)
+                                 : Widen<hwy::float16_t>(*half, i);
     }
     for (const Link* link = chain.links; link != chain.links + chain.link_count; ++link) {
       if (link->load >= 0) {
@@ -74,6 +97,10 @@ void RunChain(const Chain& given) {
         CONVXLA_UNROLL for (int v = 0; v < kChainVectors; ++v)
             hn::StoreU(held[v], d, to + v * kLanes);
       }
+    }
+    for (int64_t k = 0; k < chain.halves_written; ++k, ++half) {
+      half->type == DType::kBF16 ? Narrow<hwy::bfloat16_t>(*half, i)
+                                 : Narrow<hwy::float16_t>(*half, i);
     }
   }
 }

@@ -16,13 +16,17 @@ HWY_INLINE Vector AtMost(Vector most, Vector x) {
   return HWY_ARCH_X86 ? hn::Min(most, x) : hn::IfThenElse(hn::Gt(x, most), most, x);
 }
 
-// To nearest even, with NaN as 0. It is exact within int8's range, and saturates to the right end.
+// With NaN as 0, and nothing above int8's range.
+HWY_INLINE Vector BoundForInt8(Vector x) {
+  return hn::IfThenElseZero(hn::Eq(x, x), hn::Min(x, hn::Set(Floats(), 127.f)));
+}
+
+// To nearest even, for a value that is not above int32's range.
 HWY_INLINE WordVector RoundForInt8(Vector x) {
-  const Vector bounded = hn::IfThenElseZero(hn::Eq(x, x), hn::Min(x, hn::Set(Floats(), 127.f)));
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE2
-  return hn::NearestIntInRange(Words(), bounded);  // What is too low gives the least int32.
+  return hn::NearestIntInRange(Words(), x);  // What is too low gives the least int32.
 #else
-  return hn::NearestInt(bounded);
+  return hn::NearestInt(x);
 #endif
 }
 
@@ -141,6 +145,7 @@ HWY_INLINE void FinishBlock(Vector (&values)[kRows][kVectors], const OutputStage
   }
   if constexpr (hwy::IsSame<Out, int8_t>()) {
     if (stage.truncate) each([&](Vector& x, int, int) { x = hn::Trunc(x); });
+    if (!stage.is_bounded) each([&](Vector& x, int, int) { x = BoundForInt8(x); });
   }
   Out* const out = static_cast<Out*>(stage.data) + channel;
   Out* rows[kRows];

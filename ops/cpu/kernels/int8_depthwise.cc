@@ -24,13 +24,14 @@ HWY_INLINE hn::Vec<Bytes> LoadChannels(const int8_t* from, int64_t count) {
   return hn::Xor(hn::BitCast(Bytes(), words), hn::Set(Bytes(), static_cast<int8_t>(kOffset)));
 }
 
-// All of a row's outputs, for `count` channels.
-template <int kTaps, int kStride, int kVectors, bool kPartial>
+// All of a row's outputs, for `count` channels. kRows are the filter's, or 0 for any number.
+template <int kRows, int kTaps, int kStride, int kVectors, bool kPartial>
 HWY_NOINLINE void RunChannels(const DepthwiseRow& given, int64_t channel, int64_t count) {
   const Words d;
   const hn::Repartition<int16_t, Words> pairs;
   const DepthwiseRow row = given;
   const OutputStage stage = *row.stage;
+  const int64_t filter_rows = kRows ? kRows : row.filter_rows;
   for (int64_t next = 0; next < row.outputs; next += kDotOutputs) {
     const int64_t first = HWY_MIN(next, row.outputs - kDotOutputs);
     const int32_t* weights = reinterpret_cast<const int32_t*>(row.filter) + channel;
@@ -40,11 +41,11 @@ HWY_NOINLINE void RunChannels(const DepthwiseRow& given, int64_t channel, int64_
           hn::LoadU(d, weights + v * kLanes);
     }
     weights += row.filter_pitch;
-    for (int64_t r = 0; r < row.filter_rows; r += kDotFilterRows) {
+    for (int64_t r = 0; r < filter_rows; r += kDotFilterRows) {
       // A row that is not there has weights of zero, as has a word's fourth byte.
       const void* const* rows[kDotFilterRows];
       CONVXLA_UNROLL for (int i = 0; i < kDotFilterRows; ++i) rows[i] =
-          row.pixels + HWY_MIN(r + i, row.filter_rows - 1) * row.pixels_pitch + first * kStride;
+          row.pixels + HWY_MIN(r + i, filter_rows - 1) * row.pixels_pitch + first * kStride;
       CONVXLA_UNROLL for (int x = 0; x < (kDotOutputs - 1) * kStride + kTaps; ++x) {
         const auto load = [&](int i) __attribute__((always_inline)) {
           return LoadChannels<kVectors, kPartial>(static_cast<const int8_t*>(rows[i][x]) + channel,
@@ -88,19 +89,23 @@ HWY_NOINLINE void RunChannels(const DepthwiseRow& given, int64_t channel, int64_
   }
 }
 
-template <int kTaps, int kStride>
+template <int kTaps, int kStride, int kRows = 0>
 void RunRow(const DepthwiseRow& row) {
+  // With so few products, a loop over the rows takes a good part of the time.
+  if constexpr (kTaps == kDotFilterRows && kRows == 0) {
+    if (row.filter_rows == kDotFilterRows) return RunRow<kTaps, kStride, kDotFilterRows>(row);
+  }
   for (int64_t channel = 0, count; channel < row.out_channels; channel += count) {
     const int64_t left = row.out_channels - channel;
     if (left >= kMostVectors * kLanes) {
       count = kMostVectors * kLanes;
-      RunChannels<kTaps, kStride, kMostVectors, false>(row, channel, count);
+      RunChannels<kRows, kTaps, kStride, kMostVectors, false>(row, channel, count);
     } else if (left >= 2 * kLanes) {
       count = 2 * kLanes;
-      RunChannels<kTaps, kStride, 2, false>(row, channel, count);
+      RunChannels<kRows, kTaps, kStride, 2, false>(row, channel, count);
     } else {
       count = HWY_MIN(left, kLanes);
-      RunChannels<kTaps, kStride, 1, true>(row, channel, count);
+      RunChannels<kRows, kTaps, kStride, 1, true>(row, channel, count);
     }
   }
 }

@@ -52,12 +52,21 @@ struct Ahead {
   const char* data;
   int64_t element_bytes;
 };
+// A stream that is bfloat16 or float16 in memory. The chain's step converts its part of that,
+// before the first link or after the last.
+struct HalfStream {
+  void* memory;
+  float* floats;
+  DType type;
+};
 struct Chain {
   const Link* links;
   int64_t link_count;
   const Stream* streams;
   const Ahead* ahead;
   int64_t ahead_count;
+  const HalfStream* halves;  // Those that are read, and then those that are written.
+  int64_t halves_read, halves_written;
   int64_t count;  // A multiple of kChainVectors vectors.
 };
 
@@ -85,6 +94,7 @@ struct OutputStage {
   ElementwiseKernel curve;  // The activation, if it is not made of straight lines.
   float slope;
   bool truncate;
+  bool is_bounded;  // Whatever the sums, no value is NaN or beyond the range of int32.
 };
 
 // Row r of a block of sums belongs at data[offsets[r] + channel], and is `channels` long.
@@ -285,7 +295,8 @@ struct Window {
   void* to;
   float divisor;             // Of a sum.
   float floor;               // Takes part in a maximum.
-  DType type = DType::kF32;  // Of a maximum's `from` and `to`.
+  DType type = DType::kF32;  // Of `from`, and of a maximum's `to`.
+  DType sum_type = DType::kF32;
 };
 
 // A window's gradient. For each of `pixels`, which are adjacent in `output` and its gradient and

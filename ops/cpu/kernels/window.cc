@@ -5,8 +5,8 @@ HWY_BEFORE_NAMESPACE();
 namespace convxla::cpu::CONVXLA_ISA {
 namespace {
 
-template <bool kSum, int kVectors, bool kPartial, class T>
-HWY_INLINE void ReduceVectors(const Window& window, const T* from, T* to, int64_t lanes) {
+template <bool kSum, int kVectors, bool kPartial, class T, class Result>
+HWY_INLINE void ReduceVectors(const Window& window, const T* from, Result* to, int64_t lanes) {
   const Floats d;
   Vector results[kVectors];
   CONVXLA_UNROLL for (Vector& result : results) result = Splat(kSum ? 0 : window.floor);
@@ -23,11 +23,11 @@ HWY_INLINE void ReduceVectors(const Window& window, const T* from, T* to, int64_
   }
 }
 
-template <bool kSum, class T>
+template <bool kSum, class T, class Result = T>
 void Reduce(const Window& given) {
   const Window window = given;
   const T* from = static_cast<const T*>(window.from);
-  T* to = static_cast<T*>(window.to);
+  Result* to = static_cast<Result*>(window.to);
   for (int64_t x = 0; x < window.pixels; ++x, from += window.from_step, to += window.channels) {
     int64_t c = 0;
     for (; c + 4 * kLanes <= window.channels; c += 4 * kLanes)
@@ -37,6 +37,13 @@ void Reduce(const Window& given) {
     if (c < window.channels)
       ReduceVectors<kSum, 1, true>(window, from + c, to + c, window.channels - c);
   }
+}
+
+void TakeSums(const Window& window) {
+  WithFloatType(window.type, [&](auto term) {
+    WithFloatType(window.sum_type,
+                  [&](auto sum) { Reduce<true, decltype(term), decltype(sum)>(window); });
+  });
 }
 
 void TakeMaxima(const Window& window) {
@@ -86,7 +93,7 @@ void Spread(const WindowGradient& window) {
 }  // namespace
 
 void AddWindowKernels(ElementwiseKernels& kernels) {
-  kernels.sum = Reduce<true, float>;
+  kernels.sum = TakeSums;
   kernels.maximum = TakeMaxima;
   kernels.spread = Spread;
 }

@@ -1,7 +1,10 @@
 #include "ops/engine/region/heads.h"
 
+#include <algorithm>
+
 #include "ops/core/error.h"
 #include "ops/cpu/call.h"
+#include "ops/cpu/elementwise/int8_pooling.h"
 #include "ops/cpu/elementwise/pooling.h"
 #include "ops/cpu/instruction_set.h"
 #include "ops/engine/region/epilogue_match.h"
@@ -16,6 +19,13 @@ constexpr int64_t kUntimedRows = 16;
 // little.
 constexpr int64_t kImageChannels = 4;
 
+void RequirePoolingType(const Step& step) {
+  const bool is_average =
+      step.kind == StepKind::kAveragePool || step.kind == StepKind::kAveragePoolGradient;
+  Require(is_average ? step.type == DType::kF32 : cpu::ComputesInFloat32(step.type),
+          "pooling takes float32, or for a maximum or a mean a half type");
+}
+
 class Convolution : public Head {
  public:
   Convolution(const ShapedProgram& program, int head, const EpilogueMatch& match, Timing timing)
@@ -24,6 +34,9 @@ class Convolution : public Head {
         head_(head),
         match_(match),
         filter_(program[program[head].arguments[1]].numbers[0]),
+        terms_{TermOf(match.offset), TermOf(match.scale), TermOf(match.bias)},
+        side_input_(match.side_input < 0 ? -1 : program[match.side_input].numbers[0]),
+        padding_value_(static_cast<int8_t>(program[head].value)),
         primitive_(match.problem, timing) {}
 
   const Problem* problem() const override { return &match_.problem; }
@@ -42,75 +55,105 @@ class Convolution : public Head {
     operands.output = result;
     if (match_.problem.kind == Kind::kBackwardInput) std::swap(operands.input, operands.output);
     if (match_.problem.kind == Kind::kBackwardFilter) std::swap(operands.filter, operands.output);
-    thread_local std::vector<double> rooms[3];
-    operands.offset = Vector(call, match_.offset, rooms[0]);
-    operands.channel_scale = Vector(call, match_.scale, rooms[1]);
-    operands.bias = Vector(call, match_.bias, rooms[2]);
-    if (match_.side_input >= 0) {
-      operands.side_input = static_cast<char*>(Data(call, match_.side_input)) +
+    operands.offset = Vector(call, 0);
+    operands.channel_scale = Vector(call, 1);
+    operands.bias = Vector(call, 2);
+    if (side_input_ >= 0) {
+      operands.side_input = static_cast<char*>(const_cast<void*>(call.inputs[side_input_])) +
                             first_element * SizeOf(match_.problem.epilogue.side_type);
     }
     operands.sequel = sequel;
-    operands.padding_value = static_cast<int8_t>(program_[head_].value);
+    operands.padding_value = padding_value_;
     const bool keeps = call.keeping && call.keeping[filter_];
     primitive_.Run(operands, call.config, call.device, call.scratch,
                    keeps ? &*call.keeping[filter_] : nullptr);
   }
 
  private:
-  void* Data(const RegionCall& call, int input) const {
-    return const_cast<void*>(call.inputs[program_[input].numbers[0]]);
+  // All that a run needs of the program is copied, as that has left the cache by the next call.
+  struct Term {
+    bool is_given = false, negated = false, is_vector = false;
+    int64_t input = -1;  // Or else it is the constant.
+    DType type = DType::kF32;
+    double constant = 0;
+  };
+
+  Term TermOf(ChannelTerm term) const {
+    if (!term) return {};
+    const Step& step = program_[term.step];
+    const bool is_input = step.kind != StepKind::kConstant;
+    return {.is_given = true,
+            .negated = term.negated,
+            .is_vector = is_input && program_.elements(term.step) == match_.problem.out_channels,
+            .input = is_input ? step.numbers[0] : -1,
+            .type = step.type,
+            .constant = step.value};
   }
 
-  // A term as the engine takes it. `room` is used unless it is in that form already.
-  void* Vector(const RegionCall& call, ChannelTerm term, std::vector<double>& room) const {
-    if (!term) return nullptr;
-    const Step& step = program_[term.step];
+  // One of terms_, as the engine takes it.
+  void* Vector(const RegionCall& call, int number) const {
+    const Term& term = terms_[number];
+    if (!term.is_given) return nullptr;
     const DType type = match_.problem.vector_type();
+    const void* const data = term.input < 0 ? nullptr : call.inputs[term.input];
+    if (term.is_vector && term.type == type && !term.negated) return const_cast<void*>(data);
+    thread_local std::vector<double> rooms[kTerms];
+    std::vector<double>& room = rooms[number];
     const int64_t channels = match_.problem.out_channels;
-    const bool is_constant = step.kind == StepKind::kConstant;
-    const bool is_vector = !is_constant && program_.elements(term.step) == channels;
-    if (is_vector && step.type == type && !term.negated) return Data(call, term.step);
     room.resize(std::max<size_t>(room.size(), channels));
-    if (is_vector && SizeOf(step.type) < 4 && type == DType::kF32 && !term.negated) {
+    if (term.is_vector && SizeOf(term.type) < 4 && type == DType::kF32 && !term.negated) {
       cpu::ActiveKernels().f32.gather(
-          {Data(call, term.step), step.type, 1, 0, channels, 1, room.data(), channels, channels});
+          {data, term.type, 1, 0, channels, 1, room.data(), channels, channels});
       return room.data();
     }
     for (int64_t i = 0; i < channels; ++i) {
-      const double value = is_constant
-                               ? step.value
-                               : LoadElement(Data(call, term.step), step.type, is_vector ? i : 0);
+      const double value =
+          term.input < 0 ? term.constant : LoadElement(data, term.type, term.is_vector ? i : 0);
       StoreElement(room.data(), type, i, term.negated ? -value : value);
     }
     return room.data();
   }
 
+  static constexpr int kTerms = 3;
   const ShapedProgram& program_;
   const int head_;
   const EpilogueMatch match_;
-  const int64_t filter_;  // Among the inputs.
+  const int64_t filter_;      // Among the inputs.
+  const Term terms_[kTerms];  // The offset, the scale and the bias.
+  const int64_t side_input_;  // Among the inputs, or -1.
+  const int8_t padding_value_;
   mutable Primitive primitive_;
 };
 
 class Pool : public Head {
  public:
-  Pool(int step, const Problem& problem, cpu::Pooling pooling)
-      : Head(step), problem_(problem), pooling_(pooling) {}
-
-  const Problem* problem() const override { return &problem_; }
-  std::unique_ptr<Head> ForPart(const Problem& part) const override {
-    return std::make_unique<Pool>(last(), part, pooling_);
+  Pool(const ShapedProgram& program, int head)
+      : Head(head), step_(program[head]), problem_(program.ProblemOf(head)) {
+    const bool is_maximum = step_.kind == StepKind::kMaxPool;
+    picks_ = !is_maximum && std::all_of(problem_.axes.begin(), problem_.axes.end(), [](Axis axis) {
+      return axis.filter == 1 && axis.pad_low == 0 && axis.pad_high == 0;
+    });
+    if (!picks_ && !(is_maximum && step_.type == DType::kI8)) RequirePoolingType(step_);
   }
 
   void Run(const RegionCall& call, const void* source, void* result, Sequel*,
            int64_t) const override {
-    cpu::Pool(problem_, pooling_, source, result, static_cast<cpu::CpuDevice&>(call.device));
+    auto& device = static_cast<cpu::CpuDevice&>(call.device);
+    if (picks_) {
+      cpu::PickPixels(problem_, SizeOf(step_.type), source, result, device);
+    } else if (step_.type == DType::kI8) {
+      cpu::MaxPoolInt8(problem_, static_cast<int8_t>(step_.value),
+                       static_cast<const int8_t*>(source), static_cast<int8_t*>(result), device);
+    } else {
+      cpu::Pool(problem_, {step_.kind == StepKind::kMaxPool, step_.numbers.back() != 0}, source,
+                result, device);
+    }
   }
 
  private:
+  const Step& step_;
   const Problem problem_;
-  const cpu::Pooling pooling_;
+  bool picks_;  // It is an average over one pixel.
 };
 
 class PoolGradient : public Head {
@@ -137,7 +180,7 @@ class PoolGradient : public Head {
 
 class Mean : public Head {
  public:
-  Mean(const ShapedProgram& program, int head) : Head(head) {
+  Mean(const ShapedProgram& program, int head) : Head(head), type_(program[head].type) {
     const Step& step = program[head];
     const Shape& shape = program.shape(step.arguments[0]);
     const auto first = shape.begin() + step.numbers[0], end = shape.begin() + step.numbers[1] + 1;
@@ -148,11 +191,12 @@ class Mean : public Head {
 
   void Run(const RegionCall& call, const void* source, void* result, Sequel*,
            int64_t) const override {
-    cpu::Sum(outer_, count_, inner_, count_, static_cast<const float*>(source),
-             static_cast<float*>(result), static_cast<cpu::CpuDevice&>(call.device));
+    cpu::Sum(outer_, count_, inner_, count_, type_, source, result,
+             static_cast<cpu::CpuDevice&>(call.device));
   }
 
  private:
+  const DType type_;
   int64_t outer_, count_, inner_;
 };
 
@@ -173,15 +217,12 @@ std::unique_ptr<Head> MakeHead(const ShapedProgram& program, int head, int root,
     if (is_dense && problem.output_pixels() <= kUntimedRows) timing = Timing::kNever;
     return std::make_unique<Convolution>(program, head, match, timing);
   }
-  const bool is_maximum =
-      step.kind == StepKind::kMaxPool || step.kind == StepKind::kMaxPoolGradient;
-  const bool type_fits = is_maximum ? cpu::ComputesInFloat32(step.type) : step.type == DType::kF32;
-  Require(type_fits && step.geometry.rank() <= 2,
-          "pooling takes float32, or for a maximum a half type, in at most two dimensions");
+  Require(step.geometry.rank() <= 2, "pooling takes at most two dimensions");
+  if (step.kind == StepKind::kMaxPool || step.kind == StepKind::kAveragePool)
+    return std::make_unique<Pool>(program, head);
+  RequirePoolingType(step);
   if (step.kind == StepKind::kMean) return std::make_unique<Mean>(program, head);
-  if (step.arguments.size() > 1) return std::make_unique<PoolGradient>(program, head);
-  return std::make_unique<Pool>(head, program.ProblemOf(head),
-                                cpu::Pooling{is_maximum, step.numbers.back() != 0});
+  return std::make_unique<PoolGradient>(program, head);
 }
 
 }  // namespace convxla

@@ -14,7 +14,7 @@ class Head {
 
   // The step whose value it gives.
   int last() const { return last_; }
-  // Null for a mean or a pooling's gradient.
+  // Null unless it is a convolution or a matrix product.
   virtual const Problem* problem() const { return nullptr; }
   // The same for a part of its problem, whose result begins with the given element of the whole.
   virtual std::unique_ptr<Head> ForPart(const Problem&) const { return nullptr; }

@@ -11,6 +11,7 @@ namespace convxla {
 // Each reads the result of the one before.
 struct Region::Stages {
   std::deque<Stage> list;
+  int64_t source = -1;  // The input that the first one's head reads.
   std::unique_ptr<Bands> bands;
   std::unique_ptr<GpuStage> gpu;  // In place of those.
 };
@@ -27,12 +28,15 @@ Region::Region(const Program& program, const std::vector<Shape>& inputs, Timing 
   do {
     root = stages.emplace_front(program_, root, timing, /*by_pixels=*/!stages.empty()).source();
   } while (root >= 0 && program_[root].kind != StepKind::kInput);
+  if (root >= 0) stages_->source = program_[root].numbers[0];
   if (!stages.back().head() && stages.back().pass())
     reusable_inputs_ = stages.back().pass()->reusable_inputs(0);
   if (stages.size() > 1) stages_->bands = Bands::Plan(program_, stages, threads);
 }
 
 Region::~Region() = default;
+
+bool Region::has_bands() const { return stages_->bands != nullptr; }
 
 int64_t Region::ScratchBudget(const BackendConfig& config) const {
   int64_t budget = 0;
@@ -46,8 +50,7 @@ int64_t Region::ScratchBudget(const BackendConfig& config) const {
 void Region::Run(const RegionCall& call, void* result) const {
   if (stages_->gpu) return stages_->gpu->Run(call, result);
   const std::deque<Stage>& stages = stages_->list;
-  const int first = stages.front().source();
-  const void* source = first < 0 ? nullptr : call.inputs[program_[first].numbers[0]];
+  const void* source = stages_->source < 0 ? nullptr : call.inputs[stages_->source];
   if (stages_->bands && stages_->bands->Suit(call))
     return stages_->bands->Run(call, source, result);
   Memory held;

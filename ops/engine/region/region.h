@@ -33,6 +33,7 @@ class Region {
   const Shape& shape() const { return program_.shape(program_.result()); }
   // Inputs whose memory may be given for the result, if it is as large.
   const std::vector<int>& reusable_inputs() const { return reusable_inputs_; }
+  bool has_bands() const;  // See bands.h.
   // As CpuScratchBudget(). It is 0 on a GPU, where scratch is allocated once its size is known.
   int64_t ScratchBudget(const BackendConfig& config) const;
 

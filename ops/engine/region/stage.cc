@@ -25,7 +25,7 @@ class PassAsSequel final : public Sequel {
 }  // namespace
 
 Stage::Stage(const ShapedProgram& program, int root, Timing timing, bool by_pixels)
-    : program_(program), root_(root) {
+    : program_(program), root_(root), is_empty_(program.elements(root) == 0) {
   const Shape& shape = program.shape(root);
   const std::vector<int> uses = program.Uses({root});
   for (int step = root; step >= 0 && !head_; --step) {
@@ -41,7 +41,7 @@ Stage::Stage(const ShapedProgram& program, int root, Timing timing, bool by_pixe
   follows_ = problem && problem->is_forward() && problem->layout == Layout::kChannelsLast &&
              in_place_ && has_pixels;
   has_parts_ = head_ ? follows_ : by_pixels && has_pixels;
-  if (given != root && program.elements(root) > 0)
+  if (given != root && !is_empty_)
     pass_.emplace(program, cpu::Pass::Goal{shape, {root}}, given, has_parts_);
 }
 
@@ -55,7 +55,7 @@ bool Stage::RunHead(const Head& head, const RegionCall& call, const void* source
 }
 
 void Stage::Run(const RegionCall& call, const void* source, void* result) const {
-  if (program_.elements(root_) == 0) return;
+  if (is_empty_) return;
   const Memory apart =
       in_place_ ? nullptr : cpu::AllocateOrThrow(call.device, program_.bytes(head_->last()));
   const cpu::Pass::Data data{call.inputs, in_place_ ? result : apart.get(), &result};

@@ -35,6 +35,7 @@ class Stage {
 
   const ShapedProgram& program_;
   const int root_;
+  const bool is_empty_;
   int source_ = -1;
   std::unique_ptr<Head> head_;
   std::optional<cpu::Pass> pass_;

@@ -256,18 +256,18 @@ def fold_padding_into_pooling(graph: Graph) -> None:
             graph.replace(node, pooled)
 
 
-def _mean(node: Node) -> Step | None:
+def _mean(node: Node, type: str) -> Step | None:
     shape, given = node.inputs[0].shape, node.inputs[1].constant()
     if not shape or shape[-1] < _LEAST_CHANNELS or given is None or given.size == 0:
         return None
     if not all(-len(shape) <= axis < len(shape) for axis in given.flat):
         return None
-    axes, x = sorted({int(axis) % len(shape) for axis in given.flat}), operand(0, "f32")
+    axes, x = sorted({int(axis) % len(shape) for axis in given.flat}), operand(0, type)
     if axes == [len(shape) - 1]:
-        return apply("row_mean", x) if node.get("keep_dims") else None
+        return apply("row_mean", x) if node.get("keep_dims") and type == "f32" else None
     if axes[-1] == len(shape) - 1 or len(axes) != axes[-1] - axes[0] + 1:
         return None
-    return Step("mean", "f32", (x,), (axes[0], axes[-1], int(node.get("keep_dims"))))
+    return Step("mean", type, (x,), (axes[0], axes[-1], int(node.get("keep_dims"))))
 
 
 def _view(node: Node, type: str) -> Step | None:
@@ -315,8 +315,8 @@ def formula_of(node: Node, weights: Collection[Node], compiled: bool, trains: bo
         return _view(node, type)
     if op == "_MklLayerNorm" and _channels(Value(node)) >= _LEAST_CHANNELS:
         return _layer_norm(node, operand(0, type)) if type == "f32" else None
-    if op == "Mean" and type == "f32" and not trains:
-        return _mean(node)
+    if op == "Mean" and not trains:
+        return _mean(node, type)
     return (
         _pooling(node, geometry_of(node), pads_with_zeros=False) if _takes_pooling(node) else None
     )

@@ -37,7 +37,7 @@ class Formula:
 class Region:
     root: Node
     nodes: list[Node]  # From the root backwards. Without views, which regions may share.
-    heads: list[Node] = dataclasses.field(default_factory=list)  # In the same order.
+    head: Node | None = None
     program: Program = dataclasses.field(default_factory=Program)
     values: dict[Value, int] = dataclasses.field(default_factory=dict)  # Positions in the program.
 
@@ -162,7 +162,7 @@ class Regions:
             self.of[node] = region
             region.nodes.append(node)
             if formula.head is not None:
-                region.heads.append(node)
+                region.head = node
 
     def _choose_views(self) -> set[Node]:
         """The concats and splits that their users read in place. Other concats become regions."""
@@ -188,27 +188,28 @@ class Regions:
                 self.of[node] = Region(node, [node])
         return views
 
-    def join(self, first: Region, second: Region) -> None:
-        """The second's earliest head is the one use of the first's result."""
-        second.nodes += first.nodes
-        second.heads += first.heads
-        self.of.update(dict.fromkeys(first.nodes, second))
+    def _may_be_in_sequence(self, node: Node) -> bool:
+        if self._compiled or self._trains or node.device_type != "CPU":
+            return False
+        source = node.inputs[self.formulas[node].source or 0].node
+        return any(other in self.formulas for other in (source, *node.users))
 
     def _pays(self, region: Region) -> bool:
         nodes = region.nodes
-        if len(region.heads) > 1 or any(v.node in self._views for n in nodes for v in n.inputs):
+        if any(v.node in self._views for n in nodes for v in n.inputs):
             return True
         count = sum(self.formulas[node].step.name != "operand" for node in nodes)
-        if region.root.device_type == "GPU" and not region.heads:
+        if region.root.device_type == "GPU" and not region.head:
             # Each different region is compiled, and a training step has dozens.
             saves_launches = count >= 2 and not self._compiled and not self._trains
             return saves_launches or any(node.formula for node in nodes)
-        if self._trains and not region.heads and region.root not in self._weights:
+        if self._trains and not region.head and region.root not in self._weights:
             return any(self.formulas[n].is_view or self.formulas[n].has_row_mean for n in nodes)
         if any(node.formula for node in nodes):
             return True
-        if region.heads:
-            return len(nodes) > 1 or not region.root.op.startswith("Convxla")
+        if region.head:
+            is_bare = len(nodes) == 1 and region.root.op.startswith("Convxla")
+            return not is_bare or self._may_be_in_sequence(region.root)
         return not self._compiled and count >= (1 if len(region.root.shape or ()) >= 3 else 2)
 
     def _write(self, region: Region) -> None:
@@ -242,7 +243,7 @@ class Regions:
         # A constant's control inputs put the node in its loop frame and branch.
         taken += [value.node for node in taken for value in node.inputs if value.node.op == "Const"]
         # Profiles and errors then name the convolution.
-        name = ">".join(head.name for head in reversed(region.heads)) or region.root.name
+        name = (region.head or region.root).name
         fused = self._graph.add(
             region.root,
             name,
