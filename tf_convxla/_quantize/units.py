@@ -214,11 +214,11 @@ def _pooling(call: Call) -> Unit | None:
 def _global_average(call: Call) -> Unit | None:
     """Unless others read its input too, as in a squeeze-and-excite, whose product is in float."""
     source = call.inputs[0]
-    sizes = source.shape[1:]
-    if len(call.inputs) > 1 or None in sizes or not source.sole_user():
+    sizes = [size or 0 for size in source.shape[1:]]  # An unknown one leaves it in float.
+    if len(call.inputs) > 1 or 0 in sizes or not source.sole_user():
         return None
     pixels, ones = np.prod(sizes[:-1]), (1,) * (len(sizes) - 1)
-    if not 0 < pixels <= _MOST_AVERAGED_PIXELS:
+    if pixels > _MOST_AVERAGED_PIXELS:
         return None
     return Unit(
         Kind.ARITHMETIC,

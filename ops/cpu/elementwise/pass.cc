@@ -68,21 +68,21 @@ class Pass::Runner {
       const Held& held = held_[i];
       if (held.for_any_rows && held.first_column == columns.begin && held.columns == columns.size &&
           held.rows >= rows.size) {
-        streams_[i].data = Buffer(load);
+        streams_[i] = {Buffer(load)};
       } else {
-        streams_[i].data = Load(load, rows, load.per_row ? Range{0, 1} : columns, held_[i]);
+        streams_[i] = Load(load, rows, load.per_row ? Range{0, 1} : columns, held_[i]);
       }
     }
     for (const int i : pass_.stores_) {
       const Instruction& stored = instructions[i];
       const DType type = pass_.types_[stored.result];
-      streams_[i].data =
-          contiguous && type == DType::kF32 ? Result(stored) + start : Buffer(stored);
+      streams_[i] = {contiguous && type == DType::kF32 ? Result(stored) + start : Buffer(stored)};
       if (!contiguous) continue;
       char* const to = At(data_.results[stored.result], start * SizeOf(type));
       RequestAhead(to, type);
-      if (ChainConverts(type))
-        halves_[halves_read_ + halves_written_++] = {to, Buffer(stored), type};
+      if (!ChainConverts(type)) continue;
+      halves_[halves_read_ + halves_written_++] = {to, Buffer(stored), type};
+      streams_[i].index_mask = 0;
     }
     for (const Segment& segment : pass_.segments_) {
       const Instruction& first = instructions[segment.instructions.begin];
@@ -163,7 +163,7 @@ class Pass::Runner {
     const HalfStream* half = halves_;
     for (; half != halves_ + halves_read_; ++half) {
       kernels_.f32.gather({At<uint16_t>(half->memory, 0) + whole, half->type, 1, 0, left, 1,
-                           half->floats + whole, left, left});
+                           half->floats, left, left});
     }
     const auto rest = [&](int i) { return streams_[i].data + (whole & streams_[i].index_mask); };
     for (int64_t i = segment.instructions.begin; i < segment.instructions.end(); ++i) {
@@ -175,12 +175,12 @@ class Pass::Runner {
     }
     for (; half != halves_ + halves_read_ + halves_written_; ++half) {
       const OutputStage stage{kernels_.store, half->memory, half->type, /*plain=*/true};
-      stage.store(half->floats + whole, left, 1, {&stage, &whole, 0, left});
+      stage.store(half->floats, left, 1, {&stage, &whole, 0, left});
     }
   }
 
   // Gives where the block is, with no gaps between its rows.
-  const float* Load(const Instruction& load, Range rows, Range columns, Held& held) {
+  Stream Load(const Instruction& load, Range rows, Range columns, Held& held) {
     float* const to = Buffer(load);
     const Shape& sizes = pass_.sizes_;
     // Within so many rows, every view steps evenly.
@@ -195,14 +195,14 @@ class Pass::Runner {
       if ((columns.size == 1 || view->column_stride() == 1) &&
           (rows.size == 1 || view->row_stride() == columns.size)) {
         if (view->row_stride() != 0 && !load.per_row) RequestAhead(from, view->type);
-        if (view->type == DType::kF32) return reinterpret_cast<const float*>(from);
+        if (view->type == DType::kF32) return {reinterpret_cast<const float*>(from)};
         if (ChainConverts(view->type) && !load.per_row) {
           halves_[halves_read_++] = {const_cast<char*>(from), to, view->type};
           held = {};
-          return to;
+          return {to, 0};
         }
       }
-      if (held.from == from && held.columns == columns.size && held.rows >= rows.size) return to;
+      if (held.from == from && held.columns == columns.size && held.rows >= rows.size) return {to};
       held = {from, columns.size, rows.size, columns.begin,
               sizes.size() == 2 && view->row_stride() == 0 && !load.per_row};
     } else {
@@ -218,7 +218,7 @@ class Pass::Runner {
              to + done * columns.size + first - columns.begin, columns.size, count});
       }
     }
-    return to;
+    return {to};
   }
 
   void Store(int result, const float* block, int64_t start, int64_t rows, int64_t columns) const {

@@ -32,9 +32,16 @@ HWY_INLINE void Apply(const Chain& chain, const Link& link, int64_t i,
 }
 
 template <class T>
+HWY_INLINE T* Part(const HalfStream& stream, int64_t i) {
+  T* part = static_cast<T*>(stream.memory) + i;
+  asm("" : "+r"(part));  // Or the compiler works out each vector's offset ahead, and spills them.
+  return part;
+}
+
+template <class T>
 HWY_INLINE void Widen(const HalfStream& stream, int64_t i) {
-  const T* const from = static_cast<const T*>(stream.memory) + i;
-  float* const to = stream.floats + i;
+  const T* const from = Part<T>(stream, i);
+  float* const to = stream.floats;
   CONVXLA_UNROLL for (int at = 0; at < kStepFloats; at += kLanes) {
     hn::StoreU(LoadAsFloats<false>(Floats(), from + at), Floats(), to + at);
   }
@@ -42,8 +49,8 @@ HWY_INLINE void Widen(const HalfStream& stream, int64_t i) {
 
 template <class T>
 HWY_INLINE void Narrow(const HalfStream& stream, int64_t i) {
-  const float* const from = stream.floats + i;
-  T* const to = static_cast<T*>(stream.memory) + i;
+  const float* const from = stream.floats;
+  T* const to = Part<T>(stream, i);
   CONVXLA_UNROLL for (int at = 0; at < kStepFloats; at += kLanes) {
     StoreFloatsAs<false>(hn::LoadU(Floats(), from + at), to + at);
   }
