@@ -42,6 +42,10 @@ template <class T>
 HWY_INLINE void Widen(const HalfStream& stream, int64_t i) {
   const T* const from = Part<T>(stream, i);
   float* const to = stream.floats;
+  // The links wait for these loads, so a later step's lines are brought into the first-level cache.
+  CONVXLA_UNROLL for (int at = 0; at < kStepFloats; at += kLineBytes / sizeof(T)) {
+    __builtin_prefetch(from + 2 * kStepFloats + at);
+  }
   CONVXLA_UNROLL for (int at = 0; at < kStepFloats; at += kLanes) {
     hn::StoreU(LoadAsFloats<false>(Floats(), from + at), Floats(), to + at);
   }
