@@ -85,6 +85,18 @@ def test_branches_and_loops_keep_their_own_members(turns):
     on_and_off(function, normal(1, 5, 6, 8), tf.constant(turns))
 
 
+def test_in_training_only_the_frozen_layers_are_in_one():
+    @tf.function
+    def function(x, filter):
+        with tf.GradientTape() as tape:
+            tape.watch(filter)
+            loss = tf.reduce_sum(layer(layer(layer(layer(x), POINT), filter), filter))
+        return tape.gradient(loss, filter)
+
+    on_and_off(function, normal(2, 6, 7, 8), -WIDE)
+    assert sequences(function, normal(2, 6, 7, 8), -WIDE) == 1
+
+
 def test_concurrent_calls_have_memory_of_their_own():
     function = tf.function(
         lambda x: layer(layer(layer(x)), POINT), [tf.TensorSpec([1, None, 20, 8])]
@@ -104,7 +116,7 @@ def test_an_error_names_the_member():
 
     tf_convxla.enable()
     assert sequences(function, normal(1, 5, 5, 8), WIDE) == 1
-    with pytest.raises(tf.errors.InvalidArgumentError, match="(?s)at node culprit.*input depth 8"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"(?s)at node culprit.*input depth 8"):
         function(normal(1, 5, 5, 8), normal(3, 3, 5, 4))
 
 

@@ -23,15 +23,21 @@ bool MayBeMember(const tf::Node& node) {
   constexpr absl::string_view kRegions[] = {"ConvxlaRegion", "ConvxlaQuantized",
                                             "ConvxlaQuantizedMaxPool"};
   if (!absl::c_linear_search(kRegions, node.type_string())) return false;
-  // In training nearly every value is wanted outside, and should be freed as soon as it can be.
-  bool trains = false;
-  tf::TryGetNodeAttr(node.attrs(), kTrainsAttribute, &trains);
   tf::DeviceNameUtils::ParsedName device;
   // int32 could be sizes, which are needed before a sequence is planned.
-  return !trains && node.output_type(0) != tf::DT_INT32 &&
+  return node.output_type(0) != tf::DT_INT32 &&
          tf::DeviceNameUtils::ParseFullName(node.assigned_device_name(), &device) &&
          device.type == tf::DEVICE_CPU;
 }
+
+bool Trains(const tf::Node& node) {
+  bool trains = false;
+  return tf::TryGetNodeAttr(node.attrs(), kTrainsAttribute, &trains) && trains;
+}
+
+// In training, a value with several readers ends its sequence. Otherwise one would have most of a
+// step's tensors as inputs or outputs, and hold them all at once.
+bool MayPassOn(const tf::Node& member) { return !Trains(member) || member.out_edges().size() == 1; }
 
 // Whether it has its result at once when it has its inputs.
 bool IsPrompt(const tf::Node& node) {
@@ -72,8 +78,8 @@ std::deque<Run> FindRuns(const tf::Graph& graph) {
     const auto can_join = [&](const Run* run) {
       return run && run->device == node->assigned_device_name() &&
              absl::c_all_of(waits, [&](const tf::Edge* edge) {
-               return run->IsLike(run_of[edge->src()->id()]) ||
-                      run->awaited.count({edge->src(), edge->src_output()});
+               if (run->IsLike(run_of[edge->src()->id()])) return MayPassOn(*edge->src());
+               return run->awaited.count({edge->src(), edge->src_output()}) > 0;
              });
     };
     Run* run = nullptr;
@@ -176,6 +182,7 @@ void Replace(tf::Graph& graph, const std::vector<tf::Node*>& unpacking,
                   .Attr("nodes", nodes)
                   .Attr("outputs", outputs)
                   .Attr(kInModelAttribute, true)
+                  .Attr(kTrainsAttribute, Trains(*regions[0]))
                   .Attr(kKnownSourcesAttribute, known_sources)
                   .Finalize(&graph));
   for (tf::Node* const control : controls) graph.AddControlEdge(control, sequence);
