@@ -7,6 +7,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 BAZEL := $(BIN)/python pip_package/bazel_runner.py
 PYTEST := -m pytest --numprocesses=2 --dist=worksteal
+ON_CPU := --ignore=tests/on_gpu --ignore=tests/rocm
 CXX_FILES = $(shell find ops tests benchmarks -name '*.cc' -o -name '*.h')
 export TF_CPP_MIN_LOG_LEVEL ?= 3
 
@@ -22,9 +23,11 @@ build: $(VENV)/.base
 wheel: $(VENV)/.wheel
 	$(BIN)/python pip_package/portable_wheel.py
 
+# TensorFlow's default for oneDNN depends on the processor, and changes the graphs that we are given.
 test: $(VENV)/.tests
 	$(BIN)/python pip_package/build_native.py //tests:libconvxla_testing.so //tests:libgpu_double.so
-	$(BIN)/python $(PYTEST) --ignore=tests/on_gpu --ignore=tests/rocm
+	TF_ENABLE_ONEDNN_OPTS=1 $(BIN)/python $(PYTEST) $(ON_CPU)
+	TF_ENABLE_ONEDNN_OPTS=0 $(BIN)/python $(PYTEST) $(ON_CPU) -m both_onednn_settings
 	$(BIN)/python tests/gpu_double/run.py $(PYTEST) tests/on_gpu
 
 lint: $(VENV)/.tests

@@ -9,6 +9,8 @@ from rewriting import BIAS, W, X, Y, conv
 import tf_convxla
 from tf_convxla import autotune
 
+pytestmark = pytest.mark.both_onednn_settings
+
 
 def test_the_table_says_what_and_why():
     def function(x):

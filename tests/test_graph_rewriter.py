@@ -18,6 +18,8 @@ from tf_convxla import autotune
 from tf_convxla._rewriter import driver
 from tf_convxla._rewriter.rules import routing
 
+pytestmark = pytest.mark.both_onednn_settings
+
 
 @pytest.mark.parametrize("mode", COMPILED)
 @pytest.mark.parametrize(
@@ -559,16 +561,6 @@ APPLICATIONS = ["ResNet50", "VGG16", "MobileNetV2", "EfficientNetB0", "ConvNeXtT
 def test_applications(name):
     # XLA takes long to compile the others.
     check_application(name, COMPILED if name in ("MobileNetV2", "VGG16", "UNet") else ["graph"])
-
-
-def test_applications_with_the_other_onednn_setting():
-    from tensorflow.python.util import _pywrap_util_port
-
-    run_python(
-        "import test_graph_rewriter as t\nfor name in t.APPLICATIONS[3:]:\n"
-        "    t.check_application(name, ['graph'] + ['xla'] * (name == 'UNet'))",
-        TF_ENABLE_ONEDNN_OPTS=str(int(not _pywrap_util_port.IsMklEnabled())),
-    )
 
 
 def test_a_with_block_leaves_the_switch_as_it_was():

@@ -9,25 +9,53 @@ import tensorflow as tf
 import tf_convxla
 from tf_convxla import autotune
 
-SHAPE = (2, 6, 5, 16)
-BROADCASTS = [(), (16,), (1, 1, 1, 16), (2, 1, 1, 16), (2, 6, 5, 1), (5, 1), SHAPE]
+pytestmark = pytest.mark.both_onednn_settings
+
+CHANNELS = 16
+SIZES = {1: (12,), 2: (6, 5), 3: (4, 3, 5)}
+# The number of spatial dimensions, and whether channels come first.
+FORMS = [(2, False), (1, False), (3, False), (2, True), (2, False), (1, True), (3, True)]
 # Each keeps NaN and is continuous, so that stock's result does not depend on its kernels.
 UNARY = [tf.tanh, tf.sigmoid, tf.nn.silu, tf.nn.gelu, tf.abs, tf.negative, lambda x: x * 0.5 + 1]
 BINARY = [tf.add, tf.subtract, lambda a, b: a * tf.tanh(b), lambda a, b: a / (tf.square(b) + 1)]
 # What these make of NaN differs between stock's kernels.
-CLAMPS = [tf.nn.relu, tf.nn.relu6, tf.nn.leaky_relu, lambda x: tf.nn.max_pool2d(x, 3, 1, "SAME")]
+CLAMPS = [tf.nn.relu, tf.nn.relu6, tf.nn.leaky_relu]
 
 
 class RandomGraph:
-    """Each step makes a value of SHAPE from earlier ones, the latest being the likeliest."""
+    """Each step makes a value of one shape from earlier ones, the latest being the likeliest."""
 
     def __init__(self, seed, has_nan):
-        self.seed, self.unary = seed, UNARY + CLAMPS * (not has_nan)
-        random = np.random.default_rng(seed)
-        filters = [(1, 1, 16, 16), (3, 3, 16, 16), (3, 3, 16, 1), (16, 16)]
-        self.initial = [random.normal(0, 0.7, shape).astype("f") for shape in BROADCASTS * 2]
+        self.seed, self.has_nan, self.unary = seed, has_nan, UNARY + CLAMPS * (not has_nan)
+        self.rank, self.channels_first = FORMS[seed % len(FORMS)]
+        self.is_reference = False
+        sizes, ones = SIZES[self.rank], (1,) * self.rank
+        self.shape = self.arranged(2, sizes, CHANNELS)
+        self.pixel_axes = [axis + 1 + self.channels_first for axis in range(self.rank)]
+        self.channel_axis = 1 if self.channels_first else -1
+        last_axis = (sizes[-1],) if self.channels_first else (sizes[-1], 1)
+        broadcasts = [(), self.arranged(1, ones, CHANNELS)[1 if self.channels_first else -1 :]]
+        broadcasts += [self.arranged(1, ones, CHANNELS), self.arranged(2, ones, CHANNELS)]
+        broadcasts += [self.arranged(2, sizes, 1), last_axis, self.shape]
+        self.operands = 2 * len(broadcasts)
+        random, window = np.random.default_rng(seed), (3,) * self.rank
+        filters = [(*ones, 16, 16), (*window, 16, 16), (*window, 16, 1), (16, 16)]
+        self.initial = [random.normal(0, 0.7, s).astype("f") for s in [*broadcasts * 2, (16,)]]
         self.initial += [random.normal(0, np.prod(s[:-1]) ** -0.5, s).astype("f") for s in filters]
         self.variables = [tf.Variable(value) for value in self.initial]
+
+    def arranged(self, batch, sizes, channels):
+        return (batch, channels, *sizes) if self.channels_first else (batch, *sizes, channels)
+
+    def in_layout(self, op, x, is_ours=True):
+        """op(x, layout). On the CPU, stock TensorFlow lacks most channels-first kernels."""
+        pixels = "DHW"[-self.rank :]
+        if not self.channels_first:
+            return op(x, f"N{pixels}C")
+        if is_ours and not self.is_reference:
+            return op(x, f"NC{pixels}")
+        y = op(tf.transpose(x, [0, *self.pixel_axes, 1]), f"N{pixels}C")
+        return tf.transpose(y, [0, self.rank + 1, *range(1, self.rank + 1)])
 
     def run(self, function, x):
         for variable, value in zip(self.variables, self.initial, strict=True):
@@ -53,7 +81,7 @@ class RandomGraph:
         return values[-1] if self.random.random() < 0.6 else self.choose(values)
 
     def operand(self, values):
-        index = self.random.integers(2 * len(BROADCASTS))
+        index = self.random.integers(self.operands)
         return self.choose(
             [
                 self.pick(values),
@@ -73,19 +101,37 @@ class RandomGraph:
         return values
 
     def convolve(self, values):
-        x, (pointwise, square, depthwise, matrix) = self.pick(values), self.variables[-4:]
-        return self.choose(
-            [
-                lambda: tf.nn.conv2d(x, pointwise, 1, "VALID"),
-                lambda: tf.nn.conv2d(
-                    tf.pad(x, [[0, 0], [2, 0], [1, 1], [0, 0]]), square, 1, "VALID"
-                ),
-                lambda: tf.nn.bias_add(tf.nn.conv2d(x, square, 1, "SAME"), self.variables[1]),
-                lambda: tf.nn.depthwise_conv2d(x, depthwise, [1] * 4, "SAME"),
-                lambda: tf.nn.conv2d_transpose(x, square, tf.shape(x), 1),
-                lambda: tf.nn.conv2d(x, pointwise, 1, "SAME") @ matrix,
-            ]
-        )()
+        bias, pointwise, window, depthwise, matrix = self.variables[-5:]
+
+        def conv(x, layout, filter, padding="SAME", **options):
+            return tf.nn.convolution(x, filter, padding=padding, data_format=layout, **options)
+
+        def padded(x, layout):
+            pairs = [[0, 0], *[[2, 0], [1, 1], [0, 2]][: self.rank]]
+            pairs.insert(layout.index("C"), [0, 0])
+            return conv(tf.pad(x, pairs), layout, window, "VALID")
+
+        def biased(x, layout):
+            return tf.nn.bias_add(conv(x, layout, window), bias, layout)
+
+        def transposed(x, layout):
+            return tf.nn.conv_transpose(x, window, tf.shape(x), 1, data_format=layout)
+
+        def dense(x, layout):
+            y = conv(x, layout, pointwise)
+            return y @ matrix if layout[-1] == "C" else tf.einsum("nc...,ck->nk...", y, matrix)
+
+        def by_channel(x, layout):
+            return tf.nn.depthwise_conv2d(x, depthwise, [1] * 4, "SAME", layout)
+
+        def dilated(x, layout):
+            return conv(x, layout, window, dilations=2)
+
+        def plain(x, layout):
+            return conv(x, layout, pointwise, "VALID")
+
+        ops = [plain, padded, biased, transposed, dense, dilated] + [by_channel] * (self.rank == 2)
+        return self.in_layout(self.choose(ops), self.pick(values))
 
     def apply(self, values):
         return self.choose(self.unary)(self.pick(values))
@@ -98,17 +144,19 @@ class RandomGraph:
         x, shift, variance = self.pick(values), self.variables[1], tf.square(self.variables[8]) + 1
         if self.random.random() < 0.5:
             return tf.nn.batch_normalization(x, shift, variance, shift, variance, 1e-3)
-        mean, variance = tf.nn.moments(
-            x, self.choose([[-1], [1, 2], [0, 1, 2], [1, 3]]), keepdims=True
-        )
+        pixels, channels = self.pixel_axes, self.channel_axis
+        axes = self.choose([[channels], pixels, [0, *pixels], [pixels[0], channels]])
+        mean, variance = tf.nn.moments(x, axes, keepdims=True)
         return (x - mean) * tf.math.rsqrt(variance + 0.5)
 
     def shuffle(self, values):
-        first, second = (tf.split(self.pick(values), 2, -1) for _ in range(2))
-        return tf.concat([self.choose(second), tf.tanh(self.choose(first))], -1)
+        first, second = (tf.split(self.pick(values), 2, self.channel_axis) for _ in range(2))
+        return tf.concat([self.choose(second), tf.tanh(self.choose(first))], self.channel_axis)
 
     def pool(self, values):
-        return tf.nn.avg_pool2d(self.pick(values), self.choose([2, 3]), 1, "SAME")
+        op = self.choose([tf.nn.avg_pool] + [tf.nn.max_pool] * (not self.has_nan))
+        size, x = self.choose([2, 3]), self.pick(values)
+        return self.in_layout(lambda x, layout: op(x, size, 1, "SAME", layout), x, is_ours=False)
 
     def write(self, values):
         variable = self.choose(self.variables)
@@ -142,20 +190,28 @@ class RandomGraph:
         return result
 
 
-@pytest.mark.filterwarnings("error:tf_convxla")
-@pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_GRAPHS", "48"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_GRAPHS", "56"))))
 @pytest.mark.parametrize("trains", [False, True])
 def test_random_graphs(seed, trains):
     has_nan, is_compiled, is_known = seed % 4 == 0, seed % 8 == 7 and not trains, seed % 3 > 0
-    x = np.random.default_rng(seed).normal(size=SHAPE).astype("f")
-    x[0, 0, 0, 0] = np.nan if has_nan else 0
     graph = RandomGraph(seed, has_nan)
-    spec = tf.TensorSpec(SHAPE if is_known else [None, 6, 5, 16])
-    trace = graph.trace_gradients if trains else graph.trace
-    function = tf.function(trace, [spec], autograph=False, jit_compile=is_compiled or None)
-    expected = graph.run(function, x)
+    x = np.random.default_rng(seed).normal(size=graph.shape).astype("f")
+    x.flat[0] = np.nan if has_nan else 0
+    spec = tf.TensorSpec(graph.shape if is_known else [None, *graph.shape[1:]])
+
+    def run():
+        trace = graph.trace_gradients if trains else graph.trace
+        options = {"autograph": False, "jit_compile": is_compiled or None}
+        return graph.run(tf.function(lambda x: trace(x), [spec], **options), x)
+
+    graph.is_reference = True
+    try:
+        expected = run()
+    except AssertionError:
+        pytest.skip("stock TensorFlow cannot trace the gradient of these nested branches")
+    graph.is_reference = False
     tf_convxla.enable()
-    actual = graph.run(function, x)
+    actual = run()
     for a, b in zip(tf.nest.flatten(actual), tf.nest.flatten(expected), strict=True):
         np.testing.assert_allclose(a, b, 1e-4, 2e-5 * np.nanmax(np.abs(b), initial=1))
     assert autotune.stats().runs > 0

@@ -14,6 +14,8 @@ from rewriting import COMPILED, conv, normal, on_and_off, ops_run
 import tf_convxla
 from tf_convxla import autotune
 
+pytestmark = pytest.mark.both_onednn_settings
+
 REGION = "ConvxlaRegion"
 
 

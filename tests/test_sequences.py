@@ -14,6 +14,8 @@ from rewriting import kernels_run, normal, on_and_off
 import tf_convxla
 from tf_convxla import autotune
 
+pytestmark = pytest.mark.both_onednn_settings
+
 SEQUENCE = "ConvxlaSequence"
 WIDE, POINT = normal(3, 3, 8, 8) / 8, normal(1, 1, 8, 8) / 3
 

@@ -16,6 +16,8 @@ from rewriting import normal, ops_run
 
 import tf_convxla
 
+pytestmark = pytest.mark.both_onednn_settings
+
 SWEEPS, UPDATING = "ConvxlaSweeps", "ConvxlaUpdatingSweeps"
 # None of these may be left to go over a tensor by itself.
 FUSED_OPS = {

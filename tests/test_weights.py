@@ -15,6 +15,8 @@ from rewriting import X, conv, kernels_run, normal, on_and_off, ops_run
 import tf_convxla
 from tf_convxla import autotune
 
+pytestmark = pytest.mark.both_onednn_settings
+
 
 def network(depth=4):
     model = keras.Sequential([keras.Input((None, None, 4))])

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework import op_def_registry
 
 from tf_convxla._rewriter.program import Step
 
@@ -43,6 +45,12 @@ class Value(NamedTuple):
         return None if value is None else float(value)
 
 
+@functools.cache
+def _defaults(op: str) -> dict[str, Any]:
+    attributes = getattr(op_def_registry.get(op), "attr", ())
+    return {a.name: a.default_value for a in attributes if a.HasField("default_value")}
+
+
 class Node:
     def __init__(self, definition: Any) -> None:
         self.definition = definition  # A NodeDef, whose inputs are out of date.
@@ -76,6 +84,19 @@ class Node:
         if kind == "list":
             return [*value.list.i, *value.list.type, *(text.decode() for text in value.list.s)]
         return value.s.decode() if kind == "s" else getattr(value, kind)
+
+    def unknown_attributes(self, *known: str) -> list[str]:
+        """Its other attributes that are not at their defaults.
+
+        A name that begins with an underscore is a note for TensorFlow's runtime and has no bearing
+        on the result, except for `_kernel`, which picks another kernel.
+        """
+        others = (n for n in self.attr if n not in known and (n[0] != "_" or n == "_kernel"))
+        return sorted(name for name in others if self.attr[name] != _defaults(self.op).get(name))
+
+    def may_be_taken(self, *known: str) -> bool:
+        """Every rule asks this, naming the attributes that it reads or knows to be harmless."""
+        return not self.unknown_attributes(*known)
 
     def predecessors(self) -> list[Node]:
         return [value.node for value in self.inputs] + self.controls

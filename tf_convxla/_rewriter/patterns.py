@@ -5,7 +5,7 @@ A pattern is called with a value, and gives what it captured, or None.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import tensorflow as tf
@@ -33,10 +33,16 @@ def zero(value: Value) -> Captures | None:
 
 
 class Op:
-    """A node of that op, whose inputs match and whose type attributes are as given."""
+    """A node of that op, whose inputs match and whose type attributes are as given.
 
-    def __init__(self, op: str, *inputs: Pattern, **types: tf.DType) -> None:
+    It has no other attribute at an unusual value but T and those that the rule `knows`.
+    """
+
+    def __init__(
+        self, op: str, *inputs: Pattern, knows: Sequence[str] = (), **types: tf.DType
+    ) -> None:
         self._op, self._inputs, self._types = op, inputs, types
+        self._known = ("T", *knows, *types)
 
     def __call__(self, value: Value) -> Captures | None:
         return self.match(value.node)
@@ -46,6 +52,8 @@ class Op:
         if node is None or node.op != self._op or len(node.inputs) != len(self._inputs):
             return None
         if any(node.get(name) != dtype.as_datatype_enum for name, dtype in self._types.items()):
+            return None
+        if not node.may_be_taken(*self._known):
             return None
         captures: dict[str, Any] = {}
         for pattern, value in zip(self._inputs, node.inputs, strict=True):

@@ -62,6 +62,9 @@ def inline_compiled_convolutions(graph: Graph) -> None:
         function = graph.functions.get(node.get("f").name)
         if function is None or not node.get("_XlaMustCompile"):
             continue
+        # The last three say how TensorFlow would run the function, and not what it computes.
+        if not node.may_be_taken("Tin", "Tout", "f", "config", "config_proto", "executor_type"):
+            continue
         if all(inner.op in _PLAIN_OPS for inner in function.node_def):
             _inline(graph, node, function)
 
@@ -70,7 +73,7 @@ def bypass_custom_gradients(graph: Graph) -> None:
     """tf.custom_gradient ties a result to its arguments, as in tf.nn.silu, for the gradient."""
     for node in graph.nodes:
         is_tie = node.op == "IdentityN" and "_gradient_op_type" in node.attr
-        if is_tie and not node.controls and not node.is_awaited:
+        if is_tie and node.may_be_taken("T") and not node.controls and not node.is_awaited:
             for output, value in enumerate(node.inputs):
                 graph.redirect(Value(node, output), value)
             node.is_spare = True

@@ -34,6 +34,10 @@ STOCK_OPS = {
 STOCK_OPS |= {f"_MklNative{name}": ours for name, ours in STOCK_OPS.items()}
 # Grappler has put these in place of a convolution and the ops after it.
 STOCK_OPS |= dict.fromkeys(("_FusedConv2D", "_FusedConv3D", "_FusedDepthwiseConv2dNative"), FORWARD)
+_ATTRIBUTES = (
+    *("T", "Tshape", "strides", "dilations", "padding", "explicit_paddings", "data_format"),
+    *("use_cudnn_on_gpu", "is_filter_const"),  # Hints for TensorFlow's own kernels.
+)
 _TYPES = {
     dtype.as_datatype_enum: dtype
     for dtype in (tf.float32, tf.float64, tf.float16, tf.bfloat16, tf.int32)
@@ -80,16 +84,33 @@ def geometry_of(node: Node) -> Geometry:
     return parse(rank, strides, padding, layout, dilations, None, "Depthwise" in node.op)
 
 
+def known_attributes(node: Node) -> tuple[str, ...]:
+    """Those of a stock convolution that read() understands."""
+    if node.op.startswith("_Fused"):
+        return (*_ATTRIBUTES, *remapped.FUSION_ATTRIBUTES, "padding_list")
+    return (*_ATTRIBUTES, "_kernel") if node.op.startswith("_MklNative") else _ATTRIBUTES
+
+
 def read(node: Node) -> Convolution:
     """Raises ValueError, with the reason, for a node that is not for us to run."""
     dtype = _TYPES.get(node.get("T"))
     if dtype is None:
         raise ValueError("its type is not supported")
     op = STOCK_OPS[node.op]
+    if unknown := node.unknown_attributes(*known_attributes(node)):
+        raise ValueError(f"its attribute {unknown[0]} has a value that is not supported")
     if node.op.startswith("_Fused"):
         remapped.require_known(node)
     inputs = node.inputs[: 2 if op == FORWARD else 3]
-    return Convolution(node, op, dtype, geometry_of(node), inputs, node)
+    convolution = Convolution(node, op, dtype, geometry_of(node), inputs, node)
+    # With oneDNN on, the remapper folds a Pad into a Conv3D.
+    if pairs := node.get("padding_list"):
+        padded = with_padding(convolution.geometry, np.reshape(pairs, (-1, 2)))
+        if padded is None:
+            raise ValueError("TensorFlow has fused it with a padding that it cannot take")
+        convolution.geometry = padded
+        convolution.steps.append("pad")
+    return convolution
 
 
 def with_padding(geometry: Geometry, pairs: np.ndarray) -> Geometry | None:
@@ -106,8 +127,8 @@ def with_padding(geometry: Geometry, pairs: np.ndarray) -> Geometry | None:
 def zero_padding(image: Value, geometry: Geometry) -> tuple[dict[str, Any], Geometry] | None:
     """If the image is a Pad that the geometry can take in: its captures, and that geometry."""
     for pattern in (
-        Op("Pad", anything("x"), constant("pairs")),
-        Op("PadV2", anything("x"), constant("pairs"), zero),
+        Op("Pad", anything("x"), constant("pairs"), knows=["Tpaddings"]),
+        Op("PadV2", anything("x"), constant("pairs"), zero, knows=["Tpaddings"]),
     ):
         if (pad := pattern(image)) and (padded := with_padding(geometry, pad["pairs"])):
             return pad, padded

@@ -27,7 +27,7 @@ from tf_convxla._rewriter.rules.convolution import (
     geometry_of,
     zero_padding,
 )
-from tf_convxla._rewriter.rules.remapped import UNARY, along_channels
+from tf_convxla._rewriter.rules.remapped import FUSION_ATTRIBUTES, UNARY, along_channels
 
 FLOATS = ("f32", "f16", "bf16")
 _BINARY = {
@@ -55,6 +55,34 @@ _POOLING = {
     "AvgPool": ("average_pool", (0,)),
     "MaxPoolGrad": ("max_pool_gradient", (2, 0, 1)),
     "AvgPoolGrad": ("average_pool_gradient", (1, 0)),
+}
+_FLIPS = ("transpose_a", "transpose_b", "adj_x", "adj_y")
+# What the formulas here know of each op, beside T. Any other attribute must be at its default.
+ATTRIBUTES: dict[str, tuple[str, ...]] = {
+    "Cast": ("SrcT", "DstT"),
+    "LeakyRelu": ("alpha",),
+    "BiasAdd": ("data_format",),
+    "AddN": ("N",),
+    "_UnaryOpsComposition": ("op_names",),
+    "_MklLayerNorm": ("epsilon",),
+    "Mean": ("Tidx", "keep_dims"),
+    "ConcatV2": ("N", "Tidx"),
+    "Split": ("num_split",),
+    "SplitV": ("num_split", "Tlen"),
+    **dict.fromkeys(_POOLING, ("ksize", "strides", "padding")),
+    # The attributes grad_* only mark a product as a gradient's.
+    "MatMul": (*_FLIPS, "grad_a", "grad_b"),
+    "BatchMatMulV2": (*_FLIPS, "grad_x", "grad_y"),
+    **dict.fromkeys(("_FusedMatMul", "_MklFusedBatchMatMulV2"), (*_FLIPS, *FUSION_ATTRIBUTES)),
+    FORWARD: Geometry._fields,
+    BACKPROP_INPUT: Geometry._fields,
+    "ConvxlaFusedConv": (
+        *Geometry._fields,
+        *("out_type", "activation", "negative_slope", "negative_slope_remainder"),
+        # The number of its inputs shows what it has, and it is taken only with a bias at most.
+        *("num_channel_scales", "num_biases", "num_side_inputs", "num_side_scales"),
+        *("Tside", "side_input_scale", "rounding"),
+    ),
 }
 # With fewer channels, TensorFlow's own pooling, concat and split are as good.
 _LEAST_CHANNELS = 8
@@ -85,8 +113,6 @@ def _bounds(value: Value, depth: int = 4) -> tuple[float, float]:
 
 def conversion(node: Node) -> Step | None:
     source, target = TYPES.get(node.get("SrcT"), ""), TYPES.get(node.get("DstT"), "")
-    if node.get("Truncate"):
-        return None
     if source == "f32" and target == "i8":  # What does not fit has no defined result.
         low, high = _bounds(node.inputs[0])
         fits = low >= -128 and high <= 127
@@ -105,10 +131,10 @@ def _layer_norm(node: Node, x: Step) -> Step:
 def elementwise(node: Node, type: str) -> Step | None:
     op, x, y = node.op, operand(0, type), operand(1, type)
     if op in UNARY:
-        return UNARY[op](x) if node.get("alpha", 1) == 1 else None
+        return UNARY[op](x)
     if op in _BINARY:
         return apply(_BINARY[op], x, y)
-    if op in _COMPARISONS and node.get("incompatible_shape_error", True):
+    if op in _COMPARISONS:
         name, order = _COMPARISONS[op]
         return Step(name, "bool", (x, y)[::order])
     if op == "LeakyRelu":
@@ -135,27 +161,19 @@ def elementwise(node: Node, type: str) -> Step | None:
 
 
 def _our_convolution(node: Node, type: str) -> Step | None:
-    if node.get("algorithm") or not node.get("tensor_cores", True):
+    if node.get("algorithm"):
         return None
     values = (node.get(name) for name in Geometry._fields)
     geometry = Geometry._make(tuple(v) if isinstance(v, list) else v for v in values)
     numbers = numbers_of(geometry)
     if node.op == BACKPROP_INPUT:
         arguments = (operand(2, type), tensor(1, type), tensor(0, "i32"))
-        return (
-            Step("transposed", type, arguments, numbers)
-            if TYPES[node.get("Tsizes")] == "i32"
-            else None
-        )
+        return Step("transposed", type, arguments, numbers)
     y = Step("convolution", type, (operand(0, type), tensor(1, type)), numbers)
     if node.op == FORWARD:
         return y
     # What our layers make. Any other stays the one op that it is.
-    if (
-        type != "f32"
-        or len(node.inputs) != 2 + node.get("num_biases")
-        or node.get("conv_scale") != 1
-    ):
+    if type != "f32" or len(node.inputs) != 2 + node.get("num_biases"):
         return None
     if node.get("num_biases"):
         y = apply("add", y, along_channels(2, type, geometry.rank * geometry.channels_first))
@@ -167,7 +185,7 @@ def _our_convolution(node: Node, type: str) -> Step | None:
 
 def _dense(node: Node, type: str, weights: Collection[Node], trains: bool) -> Step | None:
     matrix = node.inputs[1]
-    flips = [flag for flag in ("transpose_a", "transpose_b", "adj_x", "adj_y") if node.get(flag)]
+    flips = [flag for flag in _FLIPS if node.get(flag)]
     if trains and node.op == "MatMul" and len(flips) == 1:
         name = "dense_matrix_gradient" if node.get("transpose_a") else "dense_input_gradient"
         return Step(name, type, (operand(0, type), tensor(1, type)))
@@ -197,6 +215,8 @@ def fold_reshapes_into_dense(graph: Graph, weights: Collection[Node], trains: bo
             continue
         before, formula = node.inputs[0].node, formula_of(node, weights, False, trains)
         if before.op != "Reshape" or formula is None or formula.name in GRADIENT_HEADS:
+            continue
+        if not all(reshape.may_be_taken("T", "Tshape") for reshape in (before, after)):
             continue
         x, (rows, columns) = before.inputs[0], node.inputs[1].shape or ()
         if _channels(x) != rows or len(x.shape or ()) < 2 or not _has_shape(after, x, columns):
@@ -238,7 +258,7 @@ def _takes_pooling(node: Node) -> bool:
     return (
         node.op in _POOLING
         and TYPES.get(node.get("T")) in (FLOATS if node.op.startswith("Max") else ("f32",))
-        and node.get("data_format") == "NHWC"
+        and node.may_be_taken("T", *ATTRIBUTES[node.op])
         and node.get("padding") != "EXPLICIT"
         and node.get("ksize")[::3] == node.get("strides")[::3] == [1, 1]
         and _channels(node.inputs[-1]) >= _LEAST_CHANNELS
@@ -295,7 +315,7 @@ def formula_of(node: Node, weights: Collection[Node], compiled: bool, trains: bo
     """
     if node.formula is not None:
         return node.formula
-    if "_kernel" in node.attr:
+    if not node.may_be_taken("T", *ATTRIBUTES.get(node.op, ())):
         return None
     is_limited = compiled or node.device_type != "CPU"
     if node.op == "Cast":

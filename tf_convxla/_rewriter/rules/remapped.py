@@ -9,6 +9,11 @@ from tf_convxla._rewriter.graph import Graph, Node, Value
 from tf_convxla._rewriter.program import TYPES, Step, apply, cast, operand, tensor
 
 BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3", "_FusedBatchNormEx")
+BATCH_NORM_ATTRIBUTES = (
+    *("T", "U", "epsilon", "exponential_avg_factor", "data_format", "is_training"),
+)
+# Of a convolution or matrix product that the remapper has fused with the ops after it.
+FUSION_ATTRIBUTES = ("fused_ops", "num_args", "TArgs", "epsilon", "leakyrelu_alpha")
 
 
 def _approximate_gelu(x: Step) -> Step:
@@ -133,6 +138,8 @@ def split_batch_norms(graph: Graph, devices: Collection[str]) -> None:
     """In inference, what depends on the weights alone becomes nodes of its own."""
     for node in graph.nodes:
         if node.op not in BATCH_NORMS or node.get("is_training", True):
+            continue
+        if not node.may_be_taken(*BATCH_NORM_ATTRIBUTES, "activation_mode"):
             continue
         # Alone on a GPU, it is better as the one kernel that it is.
         is_alone = node.device_type == "GPU" and not _follows_our_convolution(node)

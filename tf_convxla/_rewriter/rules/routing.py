@@ -83,18 +83,18 @@ def _names_axis(given: Any, axis: int, wide: Shape) -> bool:
 
 def _expanded(value: Value, axis: int) -> dict[str, Any] | None:
     """The captures of an op that only adds that dimension. A gradient's does so with a Reshape."""
-    if found := Op("ExpandDims", anything("x"), constant("axis"))(value):
+    if found := Op("ExpandDims", anything("x"), constant("axis"), knows=["Tdim"])(value):
         return found if _names_axis(found["axis"], axis, value.shape) else None
-    found = Op("Reshape", anything("x"), anything("sizes"))(value)
+    found = Op("Reshape", anything("x"), anything("sizes"), knows=["Tshape"])(value)
     return found if found and _differ_by_unit(value.shape, found["x"].shape, axis) else None
 
 
 def _squeezer(node: Node, axis: int) -> Node | None:
     """Its sole user, if that only removes that dimension."""
     user = node.sole_user()
-    if user and Op("Squeeze", output_of(node)).match(user):
+    if user and Op("Squeeze", output_of(node), knows=["squeeze_dims"]).match(user):
         return user if _names_axis(user.get("squeeze_dims"), axis, node.shape) else None
-    is_reshape = user and Op("Reshape", output_of(node), anything("sizes")).match(user)
+    is_reshape = Op("Reshape", output_of(node), anything("sizes"), knows=["Tshape"]).match(user)
     return user if user and is_reshape and _differ_by_unit(node.shape, user.shape, axis) else None
 
 
@@ -138,10 +138,11 @@ def _fold_dilation(convolution: Convolution) -> None:
         or "Add" in convolution.node.get("fused_ops", ())
     ):
         return
-    split = Op("SpaceToBatchND", anything("x"), constant("block"), anything("edges"))
+    blocks, types = (constant("block"), anything("edges")), ("Tblock_shape", "Tpaddings", "Tcrops")
+    split = Op("SpaceToBatchND", anything("x"), *blocks, knows=types)
     found = [split(convolution.inputs[index]) for index in convolution.images]
     if convolution.op != BACKPROP_FILTER:
-        joined = Op("BatchToSpaceND", output_of(last), constant("block"), anything("edges"))
+        joined = Op("BatchToSpaceND", output_of(last), *blocks, knows=types)
         found.append(joined.match(last.sole_user()))
     first, second = found
     if not first or not second or not np.array_equal(first["block"], second["block"]):
@@ -189,7 +190,8 @@ def _narrow_integers(convolution: Convolution) -> None:
     for index, found in enumerate(casts):
         _take_input(convolution, index, found or {}, "int8" if index else None)
     last = convolution.last
-    if after := Op("Cast", output_of(last), DstT=tf.float32).match(last.sole_user()):
+    to_float = Op("Cast", output_of(last), SrcT=tf.int32, DstT=tf.float32)
+    if after := to_float.match(last.sole_user()):
         convolution.result_type = "f32"
         convolution.take(after["node"])
 
@@ -224,7 +226,7 @@ def route(graph: Graph, convolution: Convolution) -> None:
     if convolution.dtype == tf.int8:
         sums = Step("convolution", "i32", (operand(0, "i8"), tensor(1, "i8")), numbers_of(geometry))
         ours.formula = cast(sums, convolution.result_type)
-    if node.op.startswith("_Fused"):
+    if node.get("fused_ops"):
         channels = geometry.rank if geometry.channels_first else 0
         ours = remapped.add_fused_ops(
             graph, last, node, Value(ours), TYPES[node.get("T")], channels

@@ -11,6 +11,8 @@ import tensorflow as tf
 
 from tf_convxla._rewriter.graph import Graph, Node, Shape, Value
 from tf_convxla._rewriter.program import DTYPES, Step, walk
+from tf_convxla._rewriter.rules.convolution import known_attributes
+from tf_convxla._rewriter.rules.sizes import is_shape
 
 _MOST_SOURCES = 4
 _NOT_ELEMENTWISE = ("sizes", "input")
@@ -40,7 +42,7 @@ def _sources(node: Node, step: Step, known: Mapping[Node, dict[Value, str]]) -> 
 
 
 def hoist(graph: Graph, formulas: Mapping[Node, Step]) -> None:
-    shapes = [n for n in graph.nodes if n.op == "Shape" and n.inputs[0].node in formulas]
+    shapes = [n for n in graph.nodes if is_shape(n) and n.inputs[0].node in formulas]
     known: dict[Node, dict[Value, str]] = {}
     for node, step in formulas.items() if shapes else ():
         is_stored = any(user not in formulas and user.op != "Shape" for user in node.users)
@@ -108,6 +110,8 @@ def spare_unsqueezed_results(graph: Graph) -> None:
         if node.get("padding") != "VALID" or {len(strides), len(dilations)} != {4}:
             continue
         (old,) = (user for user in node.users if user.op == "Shape")
+        if not node.may_be_taken(*known_attributes(node)) or not is_shape(old):
+            continue
         types = {key: tf.as_dtype(old.get(key, tf.int32)) for key in ("T", "out_type")}
         image, taps = (
             graph.add(old, graph.new_name(old.name), "Shape", [value], [old], **types)
@@ -131,7 +135,7 @@ def spare_paddings(graph: Graph) -> None:
         for node in graph.nodes
         if node.op in ("Pad", "PadV2")
         and node.is_spare
-        and all(user.op in ("Shape", "ShapeN") for user in node.users)
+        and all(is_shape(user, ("Shape", "ShapeN")) for user in node.users)
     }
 
     def add(before: Node, op: str, inputs: list[Value], **attributes: Any) -> Node:

@@ -15,10 +15,13 @@ from tf_convxla._rewriter.graph import Node, Value
 _DEPTH = 8
 
 
+def is_shape(node: Node, ops: tuple[str, ...] = ("Shape",)) -> bool:
+    """Whether it is one of those ops that give shapes, in a form that the rules understand."""
+    return node.op in ops and node.may_be_taken("T", "N", "out_type")
+
+
 def _index(node: Node, begin: Any, end: Any, strides: Any) -> tuple[Any, ...]:
     """A StridedSlice's, for NumPy."""
-    if node.get("ellipsis_mask") or node.get("new_axis_mask"):
-        raise ValueError("an ellipsis or a new axis")
 
     def along(axis: int) -> Any:
         whole, from_start, to_end = (
@@ -43,6 +46,10 @@ _OPS: dict[str, Callable[..., Any]] = {
     "GatherV2": lambda _, x, indices, axis: np.take(x, indices, int(axis)),
     "StridedSlice": lambda node, x, *bounds: x[_index(node, *bounds)],
 }
+_ATTRIBUTES = (
+    *("T", "Tidx", "Tparams", "Tindices", "Taxis", "Index", "N"),
+    *("axis", "shrink_axis_mask", "begin_mask", "end_mask"),
+)
 
 
 class Trial:
@@ -73,9 +80,9 @@ class Trial:
         node = value.node
         if (known := value.constant()) is not None:
             return known
-        if node.op == "Shape" and node.inputs[0].shape is not None:
+        if is_shape(node) and node.inputs[0].shape is not None:
             return self.shape_of(node.inputs[0])
-        if depth > 0 and node.op in _OPS:
+        if depth > 0 and node.op in _OPS and node.may_be_taken(*_ATTRIBUTES):
             return _OPS[node.op](node, *(self.of(other, depth - 1) for other in node.inputs))
         if value.shape is None or not 0 < np.prod(value.shape) <= 16:
             raise ValueError("no small tensor")

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tf_convxla._rewriter.graph import Graph, Node
 from tf_convxla._rewriter.program import TYPES, Step, apply, operand, sizes, tensor, walk
-from tf_convxla._rewriter.rules.formulas import FLOATS, conversion, elementwise
+from tf_convxla._rewriter.rules.formulas import ATTRIBUTES, FLOATS, conversion, elementwise
 
 _SELU_SCALE, _SELU_SCALE_ALPHA = 1.0507009873554805, 1.7580993408473766
 
@@ -62,6 +62,15 @@ _WITH_SIZES = {
     "BroadcastTo": ("broadcast", "Tidx"),
     "Tile": ("tile", "Tmultiples"),
     "Slice": ("crop", "Index"),
+}
+# What the formulas here know of each op, beside T. Any other attribute must be at its default.
+_ATTRIBUTES = {
+    **ATTRIBUTES,
+    **{op: (attribute, "keep_dims") for op, (_, attribute) in _WITH_SIZES.items()},
+    "LeakyReluGrad": ("alpha",),
+    "BiasAddGrad": ("data_format",),
+    "Squeeze": ("squeeze_dims",),
+    "ExpandDims": ("Tdim",),
 }
 
 
@@ -123,7 +132,7 @@ def formula_of(node: Node) -> Step | None:
     """Its only steps of the kind "input" are sizes."""
     if node.formula is not None:
         return _without_spreads(node.formula)
-    if node.device_type != "CPU" or "_kernel" in node.attr:
+    if node.device_type != "CPU" or not node.may_be_taken("T", *_ATTRIBUTES.get(node.op, ())):
         return None
     # TensorFlow's own kernels take less time for a scalar.
     if all(value.shape == () for value in node.inputs):

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tf_convxla._rewriter.graph import Graph, Node, Value
 from tf_convxla._rewriter.program import TYPES, Step, apply, cast, operand, sizes
-from tf_convxla._rewriter.rules.remapped import add_formula, along_channels
+from tf_convxla._rewriter.rules.remapped import BATCH_NORM_ATTRIBUTES, add_formula, along_channels
 
 _FORWARD = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 _GRADIENTS = ("FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3")
@@ -114,7 +114,8 @@ def _expand_gradient(graph: Graph, node: Node) -> None:
 
 
 def _is_taken(node: Node, ops: tuple[str, ...]) -> bool:
-    return node.op in ops and node.device_type == "CPU" and node.get("T") in TYPES
+    fits = node.op in ops and node.device_type == "CPU" and node.get("T") in TYPES
+    return fits and node.may_be_taken(*BATCH_NORM_ATTRIBUTES)
 
 
 def expand(graph: Graph) -> None:

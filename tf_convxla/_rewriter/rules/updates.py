@@ -45,6 +45,9 @@ def take(graph: Graph) -> None:
 def _fits(write: Node, read: Node) -> bool:
     if write.op not in _FORMULAS or write.device_type != "CPU" or write.get("dtype") != tf.float32:
         return False
+    # The shapes are known to be equal, so there is nothing to validate.
+    if not write.may_be_taken("dtype", "validate_shape") or not read.may_be_taken("dtype"):
+        return False
     # A plain assignment may be the variable's first.
     is_initialised = write.op != "AssignVariableOp" or write not in read.controls
     shape = read.shape

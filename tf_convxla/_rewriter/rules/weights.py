@@ -7,6 +7,7 @@ import tensorflow as tf
 from tf_convxla._rewriter.graph import Graph, Node, Value
 
 # Each has one output, of type T unless it says otherwise, which is hardly larger than its inputs.
+# TensorFlow's own kernels run them, so any attribute is harmless.
 _OPS = {
     *("Identity", "Reshape", "ExpandDims", "Squeeze", "Transpose", "ReverseV2", "StridedSlice"),
     *("ConcatV2", "Pad", "Cast", "Sum", "Mean", "ConvxlaRegion", "_UnaryOpsComposition"),
@@ -46,7 +47,7 @@ def find(graph: Graph) -> set[Node]:
         elif node.device_type == "CPU" and all(c in sources or c in weights for c in node.controls):
             if node.op == "ReadVariableOp":
                 fits = producers[0] in sources and node.inputs[0] not in written
-                fits &= _dtype(node).is_numeric
+                fits &= _dtype(node).is_numeric and node.may_be_taken("dtype")
             else:
                 fits = node.op in _OPS and all(
                     p in weights or (p.op == "Const" and p in sources) for p in producers
