@@ -5,12 +5,16 @@ import json
 import engine
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
-from calls import ROOT
+from calls import ROOT, run_python
 from reference import KINDS, Case, assert_close, relative_error
+from released_models import INPUTS
 
 import tf_convxla
 from tf_convxla import _engine, autotune
+
+pytestmark = pytest.mark.both_onednn_settings
 
 DATA = ROOT / "tests/data"
 IMAGE = np.sin(np.arange(72, dtype=np.float32)).reshape(1, 6, 6, 2)
@@ -73,3 +77,40 @@ def test_a_quantized_model_with_packed_weights():
     saved = tf.saved_model.load(str(DATA / "packed_v1"))
     for model in keras.models.load_model(DATA / "packed_v1.keras"), saved.serve:
         assert relative_error(model(IMAGE), np.load(DATA / "packed_v1_result.npy")) < 5e-3
+
+
+def test_a_quantized_model_with_every_op_and_attribute():
+    expected = np.load(DATA / "every_int8_op_v1_results.npz")
+    saved = tf.saved_model.load(str(DATA / "every_int8_op_v1"))
+    for model in keras.models.load_model(DATA / "every_int8_op_v1.keras"), saved.serve:
+        results = model(INPUTS)
+        assert set(results) == set(expected)
+        for name, result in results.items():
+            assert relative_error(result, expected[name]) < 5e-3, name
+
+
+def test_every_entry_of_a_whole_model_s_tuning_file_still_hits(tmp_path):
+    content = json.loads((DATA / "model_autotune_v1.json").read_text())
+    for entry in content["entries"]:
+        entry["device"] = _engine.call("cpu_info")["device"]
+        # Where these two apply depends on the processor.
+        entry["algorithm"] = {"onednn": "direct", "direct_2": "direct"}.get(
+            entry["algorithm"], entry["algorithm"]
+        )
+    (tmp_path / "tuned.json").write_text(json.dumps(content))
+    script = """
+        import sys, numpy as np, tensorflow as tf, tf_convxla
+        from released_models import tuned_images, tuned_model
+        tf.config.threading.set_intra_op_parallelism_threads(2)
+        tf_convxla.autotune.load(sys.argv[1])
+        tf_convxla.enable()
+        model = tuned_model()
+        for _ in range(3):
+            model.predict_on_batch(tuned_images())
+        model.compile("sgd", "mse", jit_compile=False)
+        model.train_on_batch(tuned_images(), np.zeros((2, 10)))
+        stats = tf_convxla.autotune.stats()
+        print(stats.hits > 50, stats.misses, stats.trials)
+        """
+    out, _ = run_python(script, tmp_path / "tuned.json")
+    assert out.split() == ["True", "0", "0"]
