@@ -10,10 +10,9 @@ import pytest
 from calls import ROOT
 
 LAUNCHER = f"""
-import sys
+import runpy, sys
 sys.path.insert(0, {str(ROOT)!r})
-from tf_convxla_launcher import main
-sys.exit(main())
+runpy.run_path({str(ROOT / "pip_package/tf-convxla")!r})
 """
 
 

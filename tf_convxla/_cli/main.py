@@ -9,9 +9,8 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-import tf_convxla_launcher
 from tf_convxla import __version__, _files
-from tf_convxla._cli import bench, info, models
+from tf_convxla._cli import bench, info, models, run
 
 _DEFAULT_PROBLEM = "forward,f32,nhwc,n=8,in=56x56,c=64,k=64,filter=3x3,pad=same"
 
@@ -33,7 +32,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    commands.add_parser("run", help=tf_convxla_launcher.RUN_HELP)
+    commands.add_parser("run", help=run.RUN_HELP)
     commands.add_parser("info", help="show the processor, GPU and libraries found").set_defaults(
         run=lambda _: info.run()
     )
@@ -109,7 +108,7 @@ def _parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     if arguments[:1] == ["run"]:
-        tf_convxla_launcher.run(arguments[1:])
+        run.run(arguments[1:])
     given = _parser().parse_args(arguments)
     try:
         return given.run(given) or 0

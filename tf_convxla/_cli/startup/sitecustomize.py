@@ -48,7 +48,7 @@ class _Watcher:
 
     def _enable(self) -> None:
         # In a clone, the package is on no path.
-        sys.path.append(os.path.dirname(os.path.dirname(_FOLDER)))
+        sys.path.append(os.path.normpath(os.path.join(_FOLDER, "../../..")))
         try:
             import tf_convxla
             from tf_convxla._cli.summary import Summary

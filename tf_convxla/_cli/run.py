@@ -1,6 +1,7 @@
-"""The tf-convxla program, and its `run` command.
+"""tf-convxla run.
 
-It is apart from tf_convxla, whose import loads TensorFlow: a script must be the first to do that.
+The program loads this file by its path, so it imports nothing of the package. That would load
+TensorFlow, and the user's script must be the first to do so.
 """
 
 from __future__ import annotations
@@ -40,11 +41,3 @@ def run(arguments: Sequence[str]) -> NoReturn:
         "_TF_CONVXLA_RUN_SUMMARY": "1" * given.summary,
     }
     os.execve(sys.executable, [sys.executable, *for_python], environment)
-
-
-def main() -> int:
-    if sys.argv[1:2] == ["run"]:
-        run(sys.argv[2:])
-    from tf_convxla._cli.main import main as other_commands
-
-    return other_commands()
