@@ -14,8 +14,7 @@ from sklearn.datasets import load_digits
 import tf_convxla
 from tf_convxla import _engine, autotune
 from tf_convxla._library import ops
-from tf_convxla._quantize import calibration
-from tf_convxla._quantize import quantize as quantizing
+from tf_convxla._quantize import calibration, selection
 from tf_convxla._quantize.layers import Quantized, QuantizedWeights
 
 RANDOM = np.random.default_rng(0)
@@ -63,8 +62,9 @@ def pair():
 
 
 def assert_same(actual, expected):
-    for key in expected:
-        np.testing.assert_array_equal(actual[key], expected[key])
+    np.testing.assert_array_equal(actual["features"], expected["features"])
+    # These come from a stock layer, whose last bits differ between eager mode and a graph.
+    np.testing.assert_allclose(actual["scores"], expected["scores"], atol=1e-5)
 
 
 def test_it_is_close_and_int8_from_end_to_end(pair):
@@ -184,9 +184,7 @@ def test_a_value_whose_rounding_spoils_the_model_stays_float(is_convolved, capsy
 @pytest.mark.parametrize("number", range(5))
 def test_any_value_can_stay_float(pair, number):
     model, _ = pair
-    with mock.patch.object(
-        quantizing, "fragile_values", lambda _, grids, __: [list(grids)[number]]
-    ):
+    with mock.patch.object(selection, "fragile_values", lambda _, grids, __: [list(grids)[number]]):
         small = tf_convxla.quantize(model, IMAGES[:16])
     actual, expected = tf.function(small)(IMAGES[16:]), model(IMAGES[16:])
     assert relative_error(actual["features"], expected["features"]) < 0.05

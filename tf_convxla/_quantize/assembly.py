@@ -29,6 +29,10 @@ def _inputs_of(calls: Sequence[Call]) -> list[Value]:
     return [value for call in calls for value in call.inputs]
 
 
+def _seeds(layer: Any) -> list[Any]:
+    return [x.state for inner in layer._flatten_layers() for x in inner._seed_generators]
+
+
 class Assembly:
     def __init__(self, network: Network, grids: Mapping[Value, Grid]) -> None:
         self._network, self._grids = network, grids
@@ -112,6 +116,9 @@ class Assembly:
         outputs = call.apply(copy, tensor_of)
         if isinstance(copy, keras.Layer):
             copy.set_weights(original.get_weights())
+            # With the same seeds, it draws the same random numbers.
+            for own, other in zip(_seeds(copy), _seeds(original), strict=True):
+                own.assign(other)
             if hasattr(copy, "finalize_state"):
                 copy.finalize_state()
         return dict(zip(call.outputs, outputs, strict=True))

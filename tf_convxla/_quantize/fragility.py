@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
+from tf_convxla._quantize.accuracy import relative_error
 from tf_convxla._quantize.calibration import Grid
+from tf_convxla._quantize.examples import Batch
 from tf_convxla._quantize.network import Network, Value
 
 # With a smaller relative error from all the rounding, no speed is given up.
@@ -18,28 +17,24 @@ _HARMLESS_ERROR = 0.03
 _FRAGILE_SHARE = 0.3
 
 
-def relative_error(actual: Any, expected: Any) -> float:
-    actual, expected = (np.asarray(x, np.float64) for x in (actual, expected))
-    return float(np.linalg.norm(actual - expected) / (np.linalg.norm(expected) + 1e-30))
-
-
-def _rounded(grid: Grid, tensor: tf.Tensor) -> tf.Tensor:
-    whole = tf.round(tf.cast(tensor, tf.float32) / grid.step)
-    whole = tf.clip_by_value(whole, -128 - grid.zero, 127 - grid.zero)
-    return tf.cast(whole * grid.step, tensor.dtype)
-
-
 def fragile_values(
-    network: Network, grids: Mapping[Value, Grid], sample: Sequence[Any]
+    network: Network, grids: Mapping[Value, Grid], sample: Sequence[Batch]
 ) -> list[Value]:
     """Among those with a grid. Halving the suspects takes few runs of the model."""
 
-    def results(values: Sequence[Value]) -> list[Any]:
-        changes = {value: functools.partial(_rounded, grids[value]) for value in values}
-        return [tensor for value, tensor in network.run(sample, changes) if value.is_result]
+    def results(values: Sequence[Value]) -> list[np.ndarray]:
+        """The float ones, with all batches in one array."""
+        changes = {value: grids[value].rounded for value in values}
+        outputs = zip(*(network.results(batch, changes) for batch in sample), strict=True)
+        return [
+            np.concatenate([np.ravel(x) for x in each])
+            for each in outputs
+            if each[0].dtype.is_floating
+        ]
 
     def error(values: Sequence[Value]) -> float:
-        return max(map(relative_error, results(values), exact))
+        pairs = zip(results(values), exact, strict=True)
+        return max((relative_error(a, b) for a, b in pairs if a.size == b.size), default=0)
 
     exact, groups = results([]), [list(grids)]
     whole = error(groups[0])

@@ -1,153 +1,133 @@
-"""Decides what becomes int8, and reports it."""
+"""quantize(): calibrates, builds, measures, and returns layers to float if need be."""
 
 from __future__ import annotations
 
-import collections
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import bisect
+import dataclasses
+import functools
+import numbers
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
-import numpy as np
 
 from tf_convxla import _engine
-from tf_convxla._quantize import calibration, units
-from tf_convxla._quantize.arithmetic import conversion, input_grids, layer_for
-from tf_convxla._quantize.assembly import Assembly, needed
-from tf_convxla._quantize.calibration import Grid
-from tf_convxla._quantize.fragility import fragile_values, relative_error
-from tf_convxla._quantize.network import Network, Value
-from tf_convxla._quantize.units import Kind, Unit
-from tf_convxla._table import render
+from tf_convxla._quantize import accuracy, examples, outliers, report, units
+from tf_convxla._quantize.examples import Example
+from tf_convxla._quantize.network import Network
+from tf_convxla._quantize.selection import Reason, Selection
 
-# A layer whose own relative error would be larger stays in float.
-_MOST_ERROR = 0.1
+_MOST_HELD_OUT = 32
+_SAMPLE_SIZE = 16
 
 
-def _choose(
-    found: Sequence[Unit], excluded: Collection[Unit] = (), fragile: Collection[Value] = ()
-) -> list[Unit]:
-    """Convolutions, and what can go on from their results in int8."""
-    chosen: dict[Value, Unit] = {}
-    for unit in found:
-        follows = unit.kind != Kind.OTHER and all(
-            value in chosen and value not in fragile for value in unit.inputs
-        )
-        if unit not in excluded and (unit.kind == Kind.CONVOLUTION or follows):
-            chosen[unit.output] = unit
-    return list(chosen.values())
+@dataclasses.dataclass
+class _Data:
+    for_ranges: list[Example]  # Without wild values.
+    sample: list[Example]  # Some of those, as they were given.
+    held_out: list[Example]
+    wild: list[Example]  # Where they are few, the examples with wild values are set aside.
 
 
-def _families(chosen: Sequence[Unit], values: Iterable[Value]) -> dict[Value, list[Value]]:
-    """Values that a move or a maximum connects share a grid."""
-    families = {value: [value] for value in values}
-    for unit in chosen:
-        if not unit.computes:
-            members = (m for value in (*unit.inputs, unit.output) for m in families[value])
-            family = list(dict.fromkeys(members))
-            families.update(dict.fromkeys(family, family))
-    return families
-
-
-def _grids(chosen: Sequence[Unit], histograms: Mapping[Value, np.ndarray]) -> dict[Value, Grid]:
-    families = _families(chosen, histograms)
-    grids: dict[Value, Grid] = {}
-    for value, family in families.items():
-        if value not in grids:
-            histogram = np.sum([histograms[member] for member in family], 0)
-            grids.update(dict.fromkeys(family, calibration.grid_for(histogram)))
-    relu6 = (unit.output for unit in chosen if unit.activation == "relu6")
-    for value in (value for value in relu6 if len(families[value]) == 1):
-        grids[value] = grids[value]._replace(step=min(grids[value].step, 6 / 255))
-    return grids
-
-
-def _own_errors(
-    network: Network, chosen: Sequence[Unit], grids: Mapping[Value, Grid], sample: Sequence[Any]
-) -> dict[Unit, float]:
-    """Of each unit by itself, on exact inputs."""
-    by_output = {unit.output: unit for unit in chosen if unit.computes}
-    uses = collections.Counter(value for unit in by_output.values() for value in unit.inputs)
-    tensors, errors = {}, {}
-    for value, tensor in network.run(sample):
-        tensors[value] = tensor
-        if unit := by_output.get(value):
-            inputs = (
-                tensors[x] if x in unit.float_inputs else conversion(None, grids[x])(tensors[x])
-                for x in unit.inputs
-            )
-            layer, weights = layer_for(unit, input_grids(unit, grids), None)
-            result = layer(*inputs, weights=weights)
-            errors[unit] = relative_error(keras.activations.get(unit.tail)(result), tensor)
-            uses.subtract(unit.inputs)
-        tensors = {x: held for x, held in tensors.items() if uses[x]}
-    return errors
-
-
-def _fragile(
-    network: Network,
-    chosen: Sequence[Unit],
-    histograms: Mapping[Value, np.ndarray],
-    sample: Sequence[Any],
-) -> set[Value]:
-    """With their families."""
-    grids, families = _grids(chosen, histograms), _families(chosen, histograms)
-    read = {value: grids[value] for unit in chosen if unit.computes for value in unit.int8_inputs}
-    return {member for value in fragile_values(network, read, sample) for member in families[value]}
-
-
-def _row(
-    unit: Unit, is_int8: bool, error: float | None, fragile: Collection[Value]
-) -> tuple[str, ...]:
-    if unit.kind != Kind.OTHER and unit.inputs[0] in fragile:
-        reason = "rounding its input would make much of the model's error"
-    elif is_int8:
-        reason = "it has few input channels" * unit.reads_float
-    elif error is not None and not error <= _MOST_ERROR:
-        reason = "its error would be too large"
+def _split(given: list[Example]) -> _Data:
+    pairs = list(zip(given, outliers.tame(given), strict=True))
+    wild = [example for example, tamed in pairs if example is not tamed]
+    if 2 * len(wild) <= len(given):
+        pairs = [(example, tamed) for example, tamed in pairs if example is tamed]
     else:
-        reason = "it has no int8 form" if unit.kind == Kind.OTHER else "its input is float"
-    layers = "+".join(type(call.operation).__name__ for call in unit.calls)
-    shown = "" if error is None else f"{error:.1%}"
-    return unit.name, layers, "int8" if is_int8 and not unit.reads_float else "float", shown, reason
+        wild = []
+    count = min(max(len(pairs) // 4, 1), _MOST_HELD_OUT)
+    rest = pairs[count:] or pairs
+    return _Data(
+        [tamed for _, tamed in rest],
+        [example for example, _ in rest[:_SAMPLE_SIZE]],
+        [example for example, _ in pairs[:count]],
+        wild,
+    )
 
 
-def quantize(model: keras.Model, calibration_batches: Any) -> keras.Model:
+def _least_that_suffices(suffices: Callable[[int], bool], most: int) -> int:
+    """From 1 to `most`, which is taken to suffice. Small numbers are tried first."""
+    high = 1
+    while high < most and not suffices(high):
+        high *= 2
+    return bisect.bisect_left(range(most), True, high // 2 + 1, min(high, most), key=suffices)
+
+
+def _count(items: Sequence[Any], noun: str) -> str:
+    return f"{len(items)} {noun}{'s' * (len(items) != 1)}"
+
+
+def quantize(model: keras.Model, calibration_batches: Any, tolerance: float = 0.1) -> keras.Model:
     """A copy of the model for inference on the CPU, with float inputs and outputs and int8 inside.
 
-    It prints each layer's type and own relative error, and that of the whole. The model is left as
-    it is.
+    It prints each layer's type and own relative error, and each output's error on examples that did
+    not set the ranges. The model is left as it is.
 
     Args:
         model: A functional or sequential Keras model, which may have others nested in it.
         calibration_batches: Typical inputs; about a hundred examples will do. An iterable of
-            batches, such as a list or a `tf.data.Dataset`, whose labels are ignored; or one array.
+            batches, such as a list or a `tf.data.Dataset`, whose labels are ignored; or the arrays
+            that `predict` would take.
+        tolerance: The largest relative error that an output may have, as a whole and for the median
+            example. Its worst channel may have twice that. Layers go back to float until it holds.
     """
     if not isinstance(model, keras.Model):
         raise TypeError(f"model must be a Keras model, got {type(model).__name__}")
+    if isinstance(tolerance, bool) or not isinstance(tolerance, numbers.Real):
+        raise TypeError(f"tolerance must be a number, such as 0.1 for 10%, got {tolerance!r}")
+    if not tolerance > 0:
+        raise ValueError(f"tolerance must be above 0, got {tolerance}")
     network = Network(model)
-    found = units.find(network)
-    chosen = _choose(found)
-    if not chosen:
+    selection = Selection(network, units.find(network))
+    if not selection.chosen():
         raise ValueError(f"{model.name} has no channels-last convolution that has an int8 form")
-    values = dict.fromkeys(value for unit in chosen for value in (*unit.inputs, unit.output))
-    histograms, means, sample = calibration.observe(network, calibration_batches, values)
-    for unit in chosen:
-        unit.input_means = means.get(unit.inputs[0])
-    errors = _own_errors(network, chosen, _grids(chosen, histograms), sample)
-    spoilt = {unit for unit, error in errors.items() if not error <= _MOST_ERROR}
-    fragile = _fragile(network, _choose(found, spoilt), histograms, sample)
-    chosen = _choose(found, spoilt, fragile)
-    for unit in chosen:
-        unit.float_inputs |= fragile.intersection(unit.inputs)
-    int8, kept = set(chosen), needed(network, found, set(chosen))
-    result = Assembly(network, _grids(chosen, histograms)).build(kept, int8, f"{model.name}_int8")
+    data = _split(examples.read(network, calibration_batches))
+    batched = functools.partial(examples.batched, network)
+    selection.calibrate(batched(data.for_ranges), batched(data.sample))
 
-    rows = [_row(unit, unit in int8, errors.get(unit), fragile) for unit in kept]
-    print(render(("layer", "made of", "type", "error", "stays float because"), rows))
-    inputs = keras.tree.pack_sequence_as(network.graph._inputs_struct, sample)
-    outputs = zip(*(keras.tree.flatten(m(inputs)) for m in (result, model)), strict=True)
-    whole = max(relative_error(*pair) for pair in outputs)
-    print(f"The model's relative error on a sample of the calibration examples is {whole:.1%}.")
+    structure, name = network.graph._inputs_struct, f"{model.name}_int8"
+    reference = accuracy.Reference(model, structure, batched(data.held_out))
+    limit = tolerance + 2 * reference.noise
+    result, kept = selection.build(name)
+    errors, returned = reference.errors_of(result), []
+    if accuracy.largest(errors) > limit:
+        print(f"The error is past the tolerance of {tolerance:.1%}. Finding the layers to blame.")
+        ranked = selection.by_harm(batched(data.sample)[0])
+
+        def suffices(count: int) -> bool:
+            trial, _ = selection.without(ranked[:count], Reason.TOLERANCE).build(name)
+            return accuracy.largest(reference.errors_of(trial)) <= limit
+
+        returned = ranked[: _least_that_suffices(suffices, len(ranked))]
+        selection = selection.without(returned, Reason.TOLERANCE)
+        result, kept = selection.build(name)
+        errors = reference.errors_of(result)
+    if accuracy.largest(errors) > limit:
+        raise ValueError(
+            f"even with every layer in float, a copy of {model.name} is "
+            f"{accuracy.largest(errors):.1%} off. "
+            "Some layer has state that its config and weights lack."
+        )
+
+    print(report.table(selection, kept))
+    if returned:
+        names = ", ".join(unit.name for unit in returned)
+        print(f"To meet the tolerance, {_count(returned, 'layer')} went back to float: {names}.")
+    if not selection.chosen():
+        print("No layer is left in int8, so this model is no faster than the original.")
+    if data.wild:
+        wild = accuracy.Reference(model, structure, batched(data.wild[:_MOST_HELD_OUT]))
+        worst = max(each.whole for each in wild.errors_of(result))
+        print(
+            f"Left out of the ranges and the tolerance: {_count(data.wild, 'example')} with values "
+            f"far outside all others, which int8 clips. The outputs for those are {worst:.1%} off."
+        )
+    if reference.noise > tolerance / 10:
+        print(f"The model draws random numbers, and is {reference.noise:.1%} off from itself.")
+    is_held_out = data.held_out[0] is not data.sample[0]
+    measured = _count(data.held_out, "held-out example") if is_held_out else "the one example"
+    print(report.errors(network.graph, errors, measured))
     if not _engine.call("cpu_info")["int8_dot_products"]:
         print("This processor has no int8 dot products (VNNI), so expect no speed-up on it.")
     return result

@@ -118,6 +118,8 @@ def _extend(unit: Unit, call: Call, value: Value) -> bool:
     if activation := _activation(operation):
         unit.activation, unit.negative_slope = activation
     elif type(operation) is stock.BatchNormalization:
+        if call.trains and operation.trainable:  # It goes by the batch's own statistics.
+            return False
         if has_side or others or operation.axis not in (-1, len(value.shape) - 1):
             return False
         spread = np.sqrt(_array(operation.moving_variance) + operation.epsilon)
@@ -244,6 +246,8 @@ def _start(call: Call) -> Unit | None:
         return _pooling(call)
     if kind in _MEANS:
         return _global_average(call)
+    if isinstance(call.operation, stock.Dropout) and call.trains:
+        return None
     if kind in _MOVES:
         return Unit(Kind.MOVE, [call], call.inputs)
     unit = Unit(Kind.ARITHMETIC, [], call.inputs[:1])

@@ -1,0 +1,138 @@
+"""Reads calibration data as predict() would, and keeps an even draw of its examples."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from typing import Any, TypeAlias
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tf_convxla._quantize.network import Network
+
+# An array for each of the model's inputs, without a batch dimension.
+Example: TypeAlias = tuple[np.ndarray, ...]
+Batch: TypeAlias = list[tf.Tensor]
+
+_BATCH_SIZE = 8
+# More would hardly change a range.
+_MOST_EXAMPLES, _MOST_BYTES = 1024, 1 << 30
+
+
+def _refuse_paths(data: Any, name: str) -> None:
+    if isinstance(data, str | bytes | os.PathLike):
+        raise TypeError(
+            f"{name} is the text or path {data!r}, and not data. Load the examples first, as with "
+            "numpy.load() or keras.utils.image_dataset_from_directory(), and give those."
+        )
+
+
+def _described(batch: Any) -> Any:
+    return keras.tree.map_structure(
+        lambda x: tuple(x.shape) if hasattr(x, "shape") else type(x).__name__, batch
+    )
+
+
+def _tensors(network: Network, batch: Any, name: str) -> Batch:
+    """Keras matches names, drops extra keys, casts, and adjusts a last dimension of size 1."""
+    _refuse_paths(batch, name)
+    if isinstance(batch, list | tuple) and len(keras.tree.flatten(batch)) > len(network.inputs):
+        batch = batch[0] if len(batch) <= 3 else batch  # The rest are labels and weights.
+    batch = dict(batch) if isinstance(batch, Mapping) else batch
+    cause: Exception | None = None
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Of structures that differ, which it then reconciles.
+            tensors = network.graph._standardize_inputs(batch)
+        fits = len(keras.tree.flatten(batch)) >= len(network.inputs) == len(tensors)
+        pairs = zip(tensors, network.inputs, strict=False)
+        if fits and all(x.shape[1:].is_compatible_with(value.shape[1:]) for x, value in pairs):
+            return tensors
+    except (ValueError, TypeError, AttributeError, tf.errors.OpError) as error:
+        cause = error
+    wanted = ", ".join(f"{x.name!r} of {x.dtype} {x.shape}" for x in network.graph.inputs)
+    raise ValueError(
+        f"{name} has the shape {str(_described(batch))[:200]}, and the model takes {wanted}"
+    ) from cause
+
+
+def _is_batch(network: Network, data: Any) -> bool:
+    try:
+        _tensors(network, data, "")
+    except (ValueError, TypeError):
+        return False
+    return True
+
+
+def _as_batches(network: Network, given: Any) -> Iterable[Any]:
+    """What predict() takes as its whole data may stand in place of an iterable of batches."""
+    _refuse_paths(given, "calibration_batches")
+    if isinstance(given, Mapping):
+        return [given]
+    if len(getattr(given, "shape", ())) > 0 and _is_batch(network, given[:1]):
+        return [given[start : start + _BATCH_SIZE] for start in range(0, len(given), _BATCH_SIZE)]
+    if isinstance(given, list | tuple) and len(given) > 1:
+        is_each_input = len(given) == len(network.inputs) and not _is_batch(network, given[0])
+        has_labels = (
+            isinstance(given, tuple) and len(given) <= 3 and not _is_batch(network, given[1])
+        )
+        if is_each_input or has_labels:
+            return [given]
+    if not isinstance(given, Iterable | keras.utils.PyDataset) or getattr(given, "shape", 1) == ():
+        raise TypeError(f"calibration_batches must be an iterable of batches, got {given!r}")
+    return given
+
+
+def _each_example(network: Network, batches: Iterable[Any]) -> Iterator[Example]:
+    is_dataset = isinstance(batches, tf.data.Dataset)
+    count = int(batches.cardinality()) if is_dataset else -1  # type: ignore[attr-defined]
+    if is_dataset and count == tf.data.INFINITE_CARDINALITY:
+        raise ValueError("the calibration dataset never ends; give dataset.take(count)")
+    if not is_dataset and isinstance(batches, Sized):
+        count = len(batches)
+    bar = keras.utils.Progbar(count if count > 0 else None, unit_name="batch")
+    number = 0
+    for number, batch in enumerate(batches, 1):
+        name = f"calibration batch {number}"
+        tensors = _tensors(network, batch, name)
+        if any(x.dtype.is_floating and not np.isfinite(x).all() for x in tensors):
+            raise ValueError(f"{name} has values that are not finite")
+        if len({len(x) for x in tensors}) > 1:
+            raise ValueError(f"the inputs in {name} have different numbers of examples")
+        if all(x.shape.num_elements() for x in tensors):
+            for example in zip(*map(np.asarray, tensors), strict=True):
+                yield tuple(map(np.array, example))
+        bar.update(number)
+    if count <= 0 < number:
+        bar.update(number, finalize=True)
+
+
+def read(network: Network, given: Any) -> list[Example]:
+    """In a random order, which is the same each time."""
+    random, size = np.random.default_rng(0), 0
+    drawn: list[tuple[float, int, Example]] = []
+    for number, example in enumerate(_each_example(network, _as_batches(network, given))):
+        heapq.heappush(drawn, (random.random(), number, example))
+        size += sum(x.nbytes for x in example)
+        while len(drawn) > _MOST_EXAMPLES or (size > _MOST_BYTES and len(drawn) > 2):
+            size -= sum(x.nbytes for x in heapq.heappop(drawn)[2])
+    if not drawn:
+        raise ValueError("calibration_batches is empty; it needs some typical inputs")
+    return [example for _, _, example in sorted(drawn)]
+
+
+def batched(network: Network, examples: Sequence[Example]) -> list[Batch]:
+    """For a model with a fixed batch size, a last batch is filled by repeating its examples."""
+    fixed = network.inputs[0].shape[0]
+    size = fixed or _BATCH_SIZE
+    alike: dict[Any, list[Example]] = {}
+    for example in examples:
+        alike.setdefault(tuple(x.shape for x in example), []).append(example)
+    parts = (x[start : start + size] for x in alike.values() for start in range(0, len(x), size))
+    filled = (itertools.islice(itertools.cycle(part), fixed or len(part)) for part in parts)
+    return [[tf.constant(np.stack(x)) for x in zip(*part, strict=True)] for part in filled]
