@@ -108,7 +108,8 @@ def test_tf32_adds_tensor_core_engines(sm):
         ("f32,bias,side=f32,act=relu", {"fused", "unfused"}),
         ("f16,bias,act=leaky_relu", {"unfused"}),
         ("f32,bias,act=elu", {"unfused"}),
-        ("i8,bias,act=relu", {"fused", "unfused"}),
+        ("i8,bias", {"fused", "unfused"}),
+        ("i8,bias,act=relu", {"unfused"}),
         ("i8,bias,side=i8,out=i8", {"unfused"}),
     ],
 )

@@ -1,6 +1,7 @@
-"""What lies outside an output's window must not show in it: fill values, and a causal future."""
+"""What lies outside an output's window must not show in it: fill values, a future, a mask."""
 
 import dataclasses
+import json
 
 import engine
 import keras
@@ -28,7 +29,13 @@ FILLS = [-9999, 1e20, 9.97e36]
 
 
 def transforms(case, kind):
-    names = [name for name in engine.claimants(case.text(kind)) if name.startswith("winograd")]
+    """Those that take it if they are pinned."""
+    names = [
+        candidate["name"]
+        for candidate in engine.candidates(case.text(kind))
+        if candidate["name"].startswith("winograd")
+        and "causal" in (candidate["failure"] or "causal")
+    ]
     assert names
     return names
 
@@ -142,10 +149,124 @@ def test_every_choice_keeps_a_causal_future_out_of_the_past(instruction_set, cas
             assert not dx[:, past * case.stride[0] :].any(), name
 
 
-def test_a_causal_layer_keeps_the_transforms_that_do_no_harm():
-    assert set(transforms(causal(3), "forward")) == {"winograd_4", "winograd_4_few_tiles"}
-    centred = dataclasses.replace(causal(3), pads=((1, 1),))
-    assert "winograd_8" in transforms(centred, "forward")
+@pytest.mark.parametrize(
+    ("layer", "may_be_causal"),
+    [
+        ("in=64,filter=3,pad=2:0", True),
+        ("in=64,filter=3,pad=0", True),  # Padded by an eager op, or by a streaming buffer.
+        ("in=64,filter=3,pad=2", True),  # Padded on both sides, to be cut.
+        ("in=64,filter=3,pad=0:2", True),
+        ("in=64,filter=4,pad=same", True),
+        ("in=1x64,filter=1x3,pad=0", True),
+        ("in=64x1,filter=3x1,pad=0", True),
+        ("in=32x32,filter=3,pad=0:0x1:1", True),
+        ("in=32x32,filter=3,pad=2:2x1:1", True),
+        ("in=32x32,filter=2x3,pad=0", True),
+        ("in=64,filter=3,pad=1", False),
+        ("in=64,filter=5,dilation=3,pad=same", False),
+        ("in=32x32,filter=1x7,pad=same", False),
+        ("in=32x32,filter=3,pad=same", False),
+        ("in=32x32,filter=3,pad=0", False),
+        ("in=32x32,filter=4,pad=same", False),
+        ("in=32x32,filter=5,stride=2,pad=same", False),
+        ("in=8x16x16,filter=3,pad=same", False),
+    ],
+)
+@pytest.mark.parametrize("kind", KINDS)
+def test_only_an_axis_that_may_be_causal_loses_the_large_tiles(kind, layer, may_be_causal):
+    claimants = engine.claimants(f"{kind},c=16,k=16,{layer}")
+    assert ("winograd_6" not in claimants) == may_be_causal
+    assert "winograd_4" in claimants or "filter=3," not in layer
+
+
+FILTER = tf.random.stateless_normal((3, 64, 64), (0, 1)) / 14
+HISTORY = tf.random.stateless_normal((2, 2, 64), (0, 2))
+UNSEEN_PADDINGS = {
+    "eager": lambda x: tf.nn.conv1d(tf.pad(x, [[0, 0], [2, 0], [0, 0]]), FILTER, 1, "VALID"),
+    "buffer": lambda x: tf.nn.conv1d(tf.concat([HISTORY, x], 1), FILTER, 1, "VALID"),
+    "cut": lambda x: tf.nn.conv1d(tf.pad(x, [[0, 0], [2, 2], [0, 0]]), FILTER, 1, "VALID")[:, :-2],
+}
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("name", UNSEEN_PADDINGS)
+def test_a_future_stays_out_however_the_layer_is_padded(name, mode):
+    def step(x):
+        with tf.GradientTape() as tape:
+            tape.watch([x, FILTER])
+            past = UNSEEN_PADDINGS[name](x)[:, :301]
+        return past, *tape.gradient(past, [x, FILTER], tf.sin(past))
+
+    autotune.configure(level=0)
+    tf_convxla.enable()
+    function, x = MODES[mode](step), np.random.default_rng(0).standard_normal((2, 600, 64), "f")
+    before = function(tf.constant(x))
+    x[:, 301:] *= -7
+    for actual, expected in zip(function(tf.constant(x)), before, strict=True):
+        np.testing.assert_array_equal(actual, expected)
+    assert not before[1].numpy()[:, 301:].any()
+
+
+MASK = np.float32([[1, 1, 1], [1, 0, 0], [0, 0, 0]])[..., None, None]  # A PixelCNN's.
+
+
+def choose_winograd(case, kind, tmp_path):
+    """As if a timing had, so that the test does not depend on the processor."""
+    engine.run(case, kind, case.tensors())
+    autotune.save(file := tmp_path / f"{kind}.json")
+    content = json.loads(file.read_text())
+    for entry in content["entries"]:
+        entry["algorithm"] = "winograd_6"
+    file.write_text(json.dumps(content))
+    autotune.clear()
+    autotune.load(file)
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16", "bf16"])
+@pytest.mark.parametrize(("kind", "index"), [("forward", 0), ("backward_input", 2)])
+def test_a_mask_hides_its_inputs_whenever_it_comes(kind, index, dtype, tmp_path):
+    case = Case.square(1, 14, 20, 24, dtype=dtype)
+    choose_winograd(case, kind, tmp_path)
+    x, w, y = case.tensors()
+    for filter in w, (w * MASK).astype(w.dtype), w:
+        tensors = [x, filter, y]
+        before = engine.run(case, kind, tensors)
+        if filter is w:
+            pinned = engine.run(case, kind, tensors, algorithm="winograd_6")
+            np.testing.assert_array_equal(before, pinned)
+            continue
+        assert_close(before, case.solve(kind, *tensors), dtype)
+        for column in range(4, 8):
+            changed, ones = (
+                [t.copy() for t in tensors],
+                [np.ones(x.shape), abs(filter), np.ones(y.shape)],
+            )
+            changed[index][0, 6, column] *= -3
+            ones[index][...] = 0
+            ones[index][0, 6, column] = 1
+            hidden = case.solve(kind, *ones) == 0
+            np.testing.assert_array_equal(engine.run(case, kind, changed)[hidden], before[hidden])
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("by_assignment", [False, True])
+def test_a_masked_layer_keeps_later_pixels_out(by_assignment, mode):
+    random = np.random.default_rng(0)
+    weights = tf.Variable(random.standard_normal((3, 3, 64, 64), "f") / 16)
+    mask = tf.Variable(np.ones_like(MASK))
+    layer = MODES[mode](lambda x: tf.nn.relu(tf.nn.conv2d(x, weights * mask, 1, "SAME")))
+    if by_assignment:
+        layer = MODES[mode](lambda x: tf.nn.relu(tf.nn.conv2d(x, weights, 1, "SAME")))
+    x = random.standard_normal((2, 32, 32, 64), "f")
+    autotune.configure(level=0)
+    tf_convxla.enable()
+    for _ in range(4):  # Its filter is kept by then.
+        layer(x)
+    mask.assign(MASK), weights.assign(weights * MASK if by_assignment else weights)
+    for _ in range(4):
+        later = x.copy()
+        later[:, 13, 14:] = later[:, 14:] = 9
+        np.testing.assert_array_equal(layer(later)[:, 13, :15], layer(x)[:, 13, :15])
 
 
 @pytest.mark.parametrize("mode", ["graph", "xla"])
@@ -191,3 +312,10 @@ def test_the_gradients_of_a_folded_conv1d_of_unknown_size(layout, stride, dilati
     for kind, result in zip(KINDS, results, strict=True):
         assert_close(result, case.solve(kind, *tensors))
     assert case.text("forward") in [record.problem for record in autotune.results()]
+
+
+def test_a_causal_layer_s_choice_does_not_carry_over_to_an_ordinary_one():
+    for pads in (2, 0), (1, 1):
+        case = Case(1, (64,), 16, 16, (3,), (1,), (1,), (pads,))
+        engine.run(case, "forward", case.tensors())
+    assert autotune.stats().misses == 2

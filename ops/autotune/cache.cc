@@ -18,10 +18,15 @@ std::string Key(const Record& record, const Problem& problem) {
   return Key(record.device, record.versions, record.context, problem);
 }
 
-Problem Family(Problem problem) {
-  problem.batch = 1;
-  for (Axis& axis : problem.axes) axis.input = axis.pad_low = axis.pad_high = 0;
-  return problem;
+// Padding follows the size, so it counts only where it rules algorithms out.
+Problem Family(const Problem& problem) {
+  Problem family = problem;
+  family.batch = 1;
+  for (int i = 0; i < 3; ++i) {
+    family.axes[i].input = family.axes[i].pad_high = 0;
+    family.axes[i].pad_low = problem.MayBeCausal(i);
+  }
+  return family;
 }
 
 // Below 1, a choice carries over. Among small problems, the ranking turns on how well tiles fit the

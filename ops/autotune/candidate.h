@@ -21,6 +21,7 @@ struct Candidate {
   int64_t kept_bytes = 0;
   std::string kept_format;
   std::function<void(const void* filter, void* kept)> prepare;
+  bool is_plain = false;  // As Algorithm::IsPlain().
 };
 
 }  // namespace convxla

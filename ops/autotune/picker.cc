@@ -11,6 +11,7 @@
 #include "ops/autotune/trial_rig.h"
 #include "ops/core/arithmetic.h"
 #include "ops/core/error.h"
+#include "ops/core/problem_text.h"
 
 namespace convxla {
 namespace {
@@ -48,7 +49,7 @@ class Race {
   // `order` lists the candidates that apply, cheapest first. Returns the winner's index.
   std::optional<size_t> Run(const std::vector<size_t>& order) {
     const Problem part = ChoosePart(input_.candidates[order.front()]);
-    TrialRig rig(part, device_, input_.level >= 2, input_.tensor_cores);
+    TrialRig rig(part, device_, input_.level >= 2, input_.resources);
     for (size_t index : order) Enter(rig, part, index);
     // A passing shortage must not make a slow candidate the choice for good.
     if (short_of_memory_ &&
@@ -139,6 +140,7 @@ class Race {
           const double seconds = input_.level >= 4 ? rig.TimeAndCheck(candidate, outcome.failure)
                                                    : rig.Time(candidate);
           outcome.seconds = seconds * scale;
+          outcome.passed = input_.level >= 4 && outcome.failure.empty();
         },
         [&](ErrorCode code, const char* message) {
           outcome.failure =
@@ -216,17 +218,41 @@ bool CheckChoice(const PickerInput& input, Device& device, Record& record) {
     bool has_memory = true;
     Guarded(
         [&] {
-          if (!rig) rig.emplace(input.problem, device, /*random_data=*/true, input.tensor_cores);
+          if (!rig) rig.emplace(input.problem, device, /*random_data=*/true, input.resources);
           rig->TimeAndCheck(input.candidate_for(outcome.name, input.problem), outcome.failure);
         },
         [&](ErrorCode code, const char* message) {
           has_memory = code != ErrorCode::kResourceExhausted;
           if (has_memory) outcome.failure = Concat("failed to launch: ", message);
         });
-    if (!outcome.failed()) return record.checked = has_memory;
+    if (!outcome.failed()) return outcome.passed = record.checked = has_memory;
   }
   record.algorithm.clear();
   return true;
+}
+
+void ChooseWithoutCheck(const PickerInput& input, Record& record) {
+  const Candidate* best = nullptr;
+  for (const Candidate& candidate : input.candidates) {
+    const auto outcome =
+        std::find_if(record.candidates.begin(), record.candidates.end(),
+                     [&](const Outcome& other) { return other.name == candidate.name; });
+    const bool is_known = outcome != record.candidates.end();
+    if (!candidate.refusal.empty() || (is_known && outcome->failed())) continue;
+    if (is_known && outcome->passed) {
+      best = &candidate;
+      break;
+    }
+    if (!best && candidate.is_plain) best = &candidate;
+  }
+  if (!best) {
+    Fail(ErrorCode::kResourceExhausted, "the GPU has no memory to check an algorithm for ",
+         ToString(input.problem), ", and none that takes it may run unchecked");
+  }
+  // A choice that a file or a timing has made stays on record as such only if it runs.
+  record.timed &= record.algorithm == best->name;
+  if (!record.timed) record.level = 0;
+  record.algorithm = best->name;
 }
 
 }  // namespace convxla

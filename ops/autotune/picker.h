@@ -17,7 +17,7 @@ struct PickerInput {
   // One of the candidates, for a part of the problem.
   std::function<Candidate(const std::string& name, const Problem& part)> candidate_for;
   int level;
-  bool tensor_cores;
+  Resources resources;
 };
 
 // Fills in the algorithm, the outcomes and `timed`. The algorithm is empty if none survived.
@@ -29,6 +29,10 @@ bool Pick(const PickerInput& input, Device& device, Record& record);
 // Gives the record's algorithm the checks of level 4. One that fails gives way to the next best.
 // Returns false if there is no memory for that.
 bool CheckChoice(const PickerInput& input, Device& device, Record& record);
+
+// For a GPU with no memory for a check: gives the record a candidate that has passed, or else the
+// first plain one. Throws if there is neither.
+void ChooseWithoutCheck(const PickerInput& input, Record& record);
 
 }  // namespace convxla
 

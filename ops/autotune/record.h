@@ -14,6 +14,7 @@ struct Outcome {
   double seconds = -1;  // For the whole problem; negative if it was not timed.
   int64_t scratch_bytes = 0;
   std::string failure;  // Why it was out, or empty.
+  bool passed = false;  // Whether it has passed the checks of level 4.
 
   // Both follow from the text, so they come back from a tuning file with it.
   bool faulty() const {

@@ -22,7 +22,10 @@ double Value(void* Operands::* tensor, DType type, int64_t index) {
     for (int8_t& value : values) value = static_cast<int8_t>(random());
     return values;
   }();
-  const int64_t start = tensor == &Operands::input ? 0 : tensor == &Operands::filter ? 1300 : 2700;
+  const int64_t start = tensor == &Operands::input    ? 0
+                        : tensor == &Operands::filter ? 1300
+                        : tensor == &Operands::offset ? 600
+                                                      : 2700;
   return table[(start + index) % kPeriod] * (IsInteger(type) ? 1 : 1. / 128);
 }
 
@@ -48,11 +51,17 @@ double Tolerance(const Problem& problem, bool tensor_cores) {
 
 }  // namespace
 
-TrialData::TrialData(const Problem& problem, bool tensor_cores)
-    : problem_(problem), tolerance_(Tolerance(problem, tensor_cores)) {
+TrialData::TrialData(const Problem& problem, const Resources& resources)
+    : problem_(problem), tolerance_(Tolerance(problem, resources.tensor_cores)) {
   if (problem.type == DType::kI8 && problem.epilogue.out_type == DType::kI8) {
     // Keeps most results clear of saturation.
     scalars_.scale = std::exp2(-7 - std::ceil(std::log2(problem.sum_length()) / 2));
+  }
+  if (resources.scaled && problem.kind == Kind::kFused) {
+    scalars_.scale /= 2;
+    scalars_.side_scale = -0.5;
+    // Only a float convolution with a scale for each channel ever has one.
+    has_offset_ = problem.epilogue.channel_scale && !IsInteger(problem.type);
   }
 }
 
@@ -99,6 +108,7 @@ void TrialData::ComputeSamples() {
     if (problem_.kind == Kind::kFused) {
       const Epilogue& epilogue = problem_.epilogue;
       const double per_channel = Value(&Operands::bias, problem_.vector_type(), position[4]);
+      if (has_offset_) sum += Value(&Operands::offset, problem_.vector_type(), position[4]);
       sum = ApplyEpilogue(problem_, scalars_, sum, epilogue.channel_scale ? per_channel : 1,
                           epilogue.bias ? per_channel : 0,
                           Value(&Operands::side_input, epilogue.side_type, index));

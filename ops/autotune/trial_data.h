@@ -14,10 +14,11 @@ namespace convxla {
 // host without reading it back.
 class TrialData {
  public:
-  explicit TrialData(const Problem& problem, bool tensor_cores);
+  TrialData(const Problem& problem, const Resources& resources);
 
   // Only the scalars.
   const Operands& scalars() const { return scalars_; }
+  bool has_offset() const { return has_offset_; }
   void Write(Device& device, void* Operands::* tensor, DType type, int64_t elements,
              void* to) const;
   // What is wrong with the result, or "".
@@ -32,6 +33,7 @@ class TrialData {
 
   Problem problem_;
   Operands scalars_;
+  bool has_offset_ = false;
   double tolerance_;
   std::vector<Sample> samples_;
   double typical_ = 0;  // The size of a sum, against which errors are measured.

@@ -8,11 +8,12 @@ constexpr uint8_t kUnwritten = 0xff;
 
 }  // namespace
 
-TrialRig::TrialRig(const Problem& problem, Device& device, bool random_data, bool tensor_cores)
+TrialRig::TrialRig(const Problem& problem, Device& device, bool random_data,
+                   const Resources& resources)
     : problem_(problem),
       device_(device),
       random_data_(random_data),
-      data_(problem, tensor_cores),
+      data_(problem, resources),
       scratch_(device, "scratch"),
       operands_(data_.scalars()) {
   const auto add = [&](const char* name, void* Operands::* member, DType type, int64_t elements) {
@@ -26,6 +27,8 @@ TrialRig::TrialRig(const Problem& problem, Device& device, bool random_data, boo
     const Epilogue& epilogue = problem.epilogue;
     if (epilogue.channel_scale)
       add("scale", &Operands::channel_scale, problem.vector_type(), problem.out_channels);
+    if (data_.has_offset())
+      add("offset", &Operands::offset, problem.vector_type(), problem.out_channels);
     if (epilogue.bias) add("bias", &Operands::bias, problem.vector_type(), problem.out_channels);
     if (epilogue.side_input)
       add("side input", &Operands::side_input, epilogue.side_type, output.elements());

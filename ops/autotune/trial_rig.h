@@ -15,7 +15,7 @@ namespace convxla {
 class TrialRig {
  public:
   // Throws if the device has no memory for it.
-  TrialRig(const Problem& problem, Device& device, bool random_data, bool tensor_cores);
+  TrialRig(const Problem& problem, Device& device, bool random_data, const Resources& resources);
 
   // Both throw what the candidate throws.
   double Time(const Candidate& candidate);

@@ -62,6 +62,11 @@ class Algorithm {
   // For a problem that it takes: whether, along one of problem.axes, the last bits of a result
   // depend on values outside its window.
   virtual bool Mixes(const Problem&, int /*axis*/) const { return traits_.transform; }
+  // Why only a caller who names it gets it for this problem, or "" if the tuner may choose it too.
+  virtual std::string WhyOnlyPinned(const Problem&) const { return ""; }
+  // Whether it is a plain routine of a GPU vendor's library, which may run when there is no memory
+  // to check it first.
+  virtual bool IsPlain(const Problem&) const { return false; }
   // For a problem that it takes. The result may refer to this algorithm.
   virtual std::unique_ptr<Executable> Compile(const Problem& problem,
                                               const Resources& resources) const = 0;

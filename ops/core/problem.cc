@@ -109,6 +109,28 @@ TensorShape Problem::side_input() const {
   return shape;
 }
 
+bool Problem::MayBeCausal(int index) const {
+  const Axis& axis = axes[index];
+  if (axis.window() <= axis.stride) return false;  // Its outputs share no input.
+  const auto padding = [](const Axis& of) { return of.pad_low + of.pad_high; };
+  const auto has_window = [](const Axis& other) { return other.filter > 1; };
+  if (std::count_if(axes.begin(), axes.end(), has_window) <= 1) {
+    const bool is_same =
+        padding(axis) >= axis.window() - axis.stride && padding(axis) < axis.window();
+    return !is_same || axis.pad_low != axis.pad_high;
+  }
+  // An ordinary layer on images is centred as nearly as it can be, and no output lies beyond them.
+  if (padding(axis) > 0) {
+    return axis.pad_high < axis.pad_low || axis.pad_high > axis.pad_low + 1 ||
+           padding(axis) >= axis.window();
+  }
+  // Or it has no padding at all, and a square window.
+  const bool is_odd_one_out = std::any_of(axes.begin(), axes.end(), [&](const Axis& other) {
+    return has_window(other) && (padding(other) > 0 || other.filter != axis.filter);
+  });
+  return is_odd_one_out || (axis.filter % 2 == 0 && axis.stride == 1);
+}
+
 Problem Problem::WithoutEpilogue(DType int8_sums) const {
   Problem bare = *this;
   if (type != DType::kI8) bare.kind = Kind::kForward;

@@ -26,8 +26,6 @@ struct Axis {
 
   int64_t window() const { return (filter - 1) * dilation + 1; }
   int64_t output() const { return (input + pad_low + pad_high - window() + stride) / stride; }
-  // Whether it is padded so that no output sees an input that is later than its own stride.
-  bool is_causal() const { return pad_high == 0 && pad_low > 0 && pad_low >= window() - stride; }
 };
 
 // The structure of activation(scale * conv + side_scale * side_input + bias). The numbers
@@ -88,6 +86,10 @@ struct Problem {
     if (kind == Kind::kBackwardFilter) return output_pixels();
     return taps() * (is_forward() ? group_in_channels() : group_out_channels());
   }
+  // Whether a model may rely on the future along that axis not reaching the past. A causal layer's
+  // padding is often out of our sight, in an eager op or a streaming buffer, so this is true of
+  // every axis with a window but those of ordinary layers.
+  bool MayBeCausal(int axis) const;
   // The type of the bias and of a per-channel scale.
   DType vector_type() const { return type == DType::kF64 ? DType::kF64 : DType::kF32; }
 
@@ -142,7 +144,7 @@ struct Operands {
   double side_scale = 1;
   double slope = 0.2;
   const void* kept_filter = nullptr;  // Set by the engine.
-  const void* offset = nullptr;       // For each channel. It is added before the scaling.
+  void* offset = nullptr;             // For each channel. It is added before the scaling.
   // The rest is for the CPU. With this, the epilogue rounds as a graph does that adds the side
   // input after the bias.
   bool side_last = false;

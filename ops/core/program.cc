@@ -52,6 +52,24 @@ Shape WindowOf(const Step& pool, const Shape& image) {
   return filter;
 }
 
+void RequireShapeRule(const Shape& numbers, const Shape& first, Shape second) {
+  const auto rule = static_cast<ShapeRule>(numbers[0]);
+  if (rule == ShapeRule::kSame) {
+    return Require(first == second, "Incompatible shapes: ", first, " and ", second,
+                   " must be the same");
+  }
+  Require(numbers.size() == 2, "there is no shape rule ", numbers);
+  const size_t trailing = numbers[1];
+  Require(first.size() >= 2 && trailing <= first.size() - 2, "shape ", first, " has no channels");
+  const int64_t channels = first[first.size() - 1 - trailing];
+  second.resize(second.size() - std::min(trailing, second.size()));
+  const bool may_lead = rule == ShapeRule::kChannelsAfterOnes && second.size() <= first.size();
+  Require(!second.empty() && second.back() == channels && Elements(second) == channels &&
+              (second.size() == 1 || may_lead),
+          "Incompatible shapes: ", first, " takes a vector with a value for each of its ", channels,
+          " channels, got shape ", second);
+}
+
 bool HasNegative(const Shape& sizes) {
   return std::any_of(sizes.begin(), sizes.end(), [](int64_t size) { return size < 0; });
 }
@@ -123,8 +141,11 @@ Shape ShapedProgram::Infer(int index, const std::vector<Shape>& inputs) const {
   const auto argument = [&](int i) -> const Shape& { return shapes_[step.arguments[i]]; };
   Shape shape = step.arguments.empty() ? Shape() : argument(0);
   const int64_t rank = shape.size();
+  if (step.has_filter() && !numbers.empty()) RequireRank("the input", shape, numbers[0]);
   switch (step.kind) {
     case StepKind::kOperation:
+      if (!numbers.empty())
+        RequireShapeRule(numbers, shape, shapes_[step.arguments[1 % step.arguments.size()]]);
       for (const int other : step.arguments) shape = Broadcast(shape, shapes_[other]);
       break;
     case StepKind::kRowMean:
@@ -237,7 +258,7 @@ Problem ShapedProgram::ProblemOf(int index) const {
   const Step& step = program_[index];
   const DType type = program_[step.arguments[0]].type;
   const Shape& x = shapes_[step.arguments[0]];
-  if (!step.numbers.empty()) {
+  if (!step.has_filter() && step.kind != StepKind::kDenseMatrixGradient) {
     const Shape& image = step.arguments.size() == 1 ? x : shapes_[index];
     const DType floats = IsInteger(type) ? DType::kF32 : type;
     return MakeProblem(Kind::kForward, floats, step.geometry, image, WindowOf(step, image));

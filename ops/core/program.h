@@ -13,7 +13,8 @@ namespace convxla {
 // After each kind are its arguments, and then its numbers. A geometry is rank, channels_first,
 // depthwise, padding (0 valid, 1 same, 2 explicit), strides, dilations and explicit paddings.
 enum class StepKind {
-  kOperation,  // Named after the operation. Its arguments broadcast as NumPy's do.
+  kOperation,  // Named after the operation. Its arguments broadcast as NumPy's do : a ShapeRule, if
+               // any
   kRowMean,    // x. Over the last dimension, which stays as one of size 1.
   kConstant,   // : the bits of a float64. A scalar.
   // Views. Their arguments are views too, and they are read where they lie.
@@ -22,9 +23,9 @@ enum class StepKind {
   kSpread,  // x : how many dimensions of size 1 to append
   kConcat,  // pieces. Along the last dimension. It can be an argument of no view but a concat.
   // Heads. They take one argument from any step, and the others from inputs.
-  kConvolution,          // x, filter : geometry
-  kTransposed,           // x, filter, sizes : geometry
-  kDense,                // x, matrix
+  kConvolution,          // x, filter : geometry, and the rank that x must have, if any
+  kTransposed,           // x, filter, sizes : the same
+  kDense,                // x, matrix : the rank that x must have, if any
   kMaxPool,              // x : geometry, window, whether the padding counts as zeros
   kAveragePool,          // The same.
   kDenseInputGradient,   // dy, matrix: dy times the transposed matrix
@@ -40,6 +41,16 @@ enum class StepKind {
   kBroadcast,  // x, sizes
   kTile,       // x, multiples. It repeats only dimensions of size 1.
   kCrop,       // x, begin, sizes, with -1 for all that is left
+};
+
+// For an operation that stands for an op which does not broadcast: what its first two arguments'
+// shapes must be. The rule's own numbers follow it.
+enum class ShapeRule {
+  kSame,
+  // The second is a vector with a value for each channel of the first, spread over as many
+  // dimensions as follow the channels, which is the rule's number.
+  kChannels,
+  kChannelsAfterOnes,  // The same, but it may have leading dimensions of size 1.
 };
 
 struct Step {

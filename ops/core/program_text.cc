@@ -17,16 +17,16 @@ constexpr struct {
   std::string_view name;
   int arguments, numbers;
   bool has_geometry;
-} kKinds[] = {{"", kAny, 0},
+} kKinds[] = {{"", kAny, kAnyOrNone},
               {"row_mean", 1, 0},
               {"constant", 0, 1},
               {"input", 0, 1},
               {"slice", 1, kAny},
               {"spread", 1, 1},
               {"concat", kAny, 0},
-              {"convolution", 2, 0, true},
-              {"transposed", 3, 0, true},
-              {"dense", 2, 0},
+              {"convolution", 2, kAnyOrNone, true},
+              {"transposed", 3, kAnyOrNone, true},
+              {"dense", 2, kAnyOrNone},
               {"max_pool", 1, kAny, true},
               {"average_pool", 1, kAny, true},
               {"dense_input_gradient", 2, 0},

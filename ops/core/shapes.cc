@@ -131,6 +131,10 @@ Problem MakeProblem(Kind kind, DType type, const Geometry& geometry, const Shape
   return problem;
 }
 
+void RequireRank(const char* name, const Shape& given, size_t rank) {
+  Require(given.size() == rank, name, " must be ", rank, "-dimensional, got shape ", given);
+}
+
 Extent ExtentOf(const Geometry& geometry, const Shape& operand, const Shape& output) {
   if (operand.size() > output.size()) return Extent::kOther;
   const size_t missing = output.size() - operand.size(),

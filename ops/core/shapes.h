@@ -51,6 +51,7 @@ Problem MakeProblem(Kind kind, DType type, const Geometry& geometry, const Shape
 
 // Throws unless the shapes could be the same.
 void RequireShape(const char* name, const Shape& given, const Shape& expected);
+void RequireRank(const char* name, const Shape& given, size_t rank);
 
 // How a tensor that is added to or multiplied with the output lines up with it.
 enum class Extent { kPerChannel, kWhole, kOther };

@@ -10,6 +10,9 @@ namespace convxla {
 struct ThreadPool {
   int threads = 1;
   std::function<void(std::function<void()>)> schedule;
+  // The same for all handles of one pool, and for no other pool's. Without it, no thread stays on
+  // from one loop to the next.
+  const void* identity = nullptr;
 };
 
 }  // namespace convxla

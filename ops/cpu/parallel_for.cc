@@ -1,5 +1,7 @@
 #include "ops/cpu/parallel_for.h"
 
+#include <fenv.h>
+
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
@@ -22,6 +24,7 @@ class Loop : public SharedWork {
  public:
   Loop(int64_t tasks, int workers, TaskBody body, bool stands_by)
       : SharedWork(stands_by), shares_(workers), remaining_(tasks), body_(body) {
+    fegetmode(&callers_mode_);
     for (int i = 0; i < workers; ++i) {
       shares_[i].next = tasks * i / workers;
       shares_[i].end = tasks * (i + 1) / workers;
@@ -29,12 +32,17 @@ class Loop : public SharedWork {
   }
 
   int64_t Work(int worker) override {
+    // Whether subnormal numbers are flushed must not depend on which thread takes a task.
+    femode_t own_mode;
+    fegetmode(&own_mode);
+    fesetmode(&callers_mode_);
     int64_t done = 0;
     for (size_t i = 0; i < shares_.size(); ++i) {
       Share& share = shares_[(worker + i) % shares_.size()];
       if (share.next.load(std::memory_order_relaxed) >= share.end) continue;
       for (int64_t task; (task = share.next++) < share.end; ++done) body_(task, worker);
     }
+    fesetmode(&own_mode);
     return done;
   }
 
@@ -60,6 +68,7 @@ class Loop : public SharedWork {
   std::vector<Share> shares_;
   std::atomic<int64_t> remaining_;
   TaskBody body_;
+  femode_t callers_mode_;
   std::mutex mutex_;
   std::condition_variable finished_;
 };

@@ -26,7 +26,7 @@ class TaskBody {
 
 // Calls body(task, worker) once for each task, with worker < max_workers, and never on two threads
 // at once with the same worker. The calling thread works too and waits only for tasks that another
-// has started, so this can't deadlock. `body` must not throw.
+// has started, so this can't deadlock. All work in its floating-point mode. `body` must not throw.
 //
 // `site` is any address that is the same each time that a program comes to this point.
 void ParallelFor(const ThreadPool& pool, const void* site, int64_t tasks, int max_workers,

@@ -12,6 +12,8 @@ constexpr std::chrono::microseconds kStandbyTime{300};
 // After this a thread goes back to its pool, which may have other work or be waiting to close.
 constexpr std::chrono::milliseconds kLongestTurn{20};
 
+uint32_t HashBits(uint64_t number, int bits) { return number * 0x9e3779b97f4a7c15 >> (64 - bits); }
+
 // Where one thread can stand by. Each worker has its own, so a thread goes on with the same part of
 // the images from layer to layer, and finds them in its cache.
 struct alignas(64) Post {
@@ -20,12 +22,16 @@ struct alignas(64) Post {
   bool Change(State from, State to) { return state.compare_exchange_strong(from, to); }
 
   std::atomic<State> state{kVacant};
+  const void* pool = nullptr;  // Of the thread that has the post.
   std::shared_ptr<SharedWork> handed;
 };
-constexpr int kPosts = 256;
-Post& PostOf(int worker) {
-  static Post* const posts = new Post[kPosts];
-  return posts[worker];
+
+// Null if that worker cannot stand by. Pools seldom share a post, and then take turns at it.
+Post* PostOf(const void* pool, int worker) {
+  constexpr int kRowBits = 3, kWorkers = 256;
+  static auto* const posts = new Post[1 << kRowBits][kWorkers];
+  if (!pool || worker >= kWorkers) return nullptr;
+  return &posts[HashBits(reinterpret_cast<uintptr_t>(pool), kRowBits)][worker];
 }
 
 // Null if nothing came in time, in which case the post has been given up.
@@ -41,10 +47,10 @@ std::shared_ptr<SharedWork> AwaitNext(Post& post, const SharedWork& last) {
   return next;
 }
 
-void Help(std::shared_ptr<SharedWork> work, int worker) {
-  Post* const post = worker < kPosts && PostOf(worker).Change(Post::kVacant, Post::kAway)
-                         ? &PostOf(worker)
-                         : nullptr;
+void Help(const void* pool, std::shared_ptr<SharedWork> work, int worker) {
+  Post* post = PostOf(pool, worker);
+  if (post && !post->Change(Post::kVacant, Post::kAway)) post = nullptr;
+  if (post) post->pool = pool;
   const auto end_of_turn = std::chrono::steady_clock::now() + kLongestTurn;
   while (work) {
     const int64_t done = work->Work(worker);
@@ -73,15 +79,17 @@ uint64_t Microseconds() {
 }  // namespace
 
 void Recruit(const ThreadPool& pool, const std::shared_ptr<SharedWork>& work, int worker) {
-  if (worker < kPosts && PostOf(worker).Change(Post::kWaiting, Post::kBeingHanded)) {
-    PostOf(worker).handed = work;
-    PostOf(worker).state = Post::kHanded;
-    return;
+  Post* const post = PostOf(pool.identity, worker);
+  if (post && post->Change(Post::kWaiting, Post::kBeingHanded)) {
+    const bool is_ours = post->pool == pool.identity;
+    if (is_ours) post->handed = work;
+    post->state = is_ours ? Post::kHanded : Post::kWaiting;
+    if (is_ours) return;
   }
-  pool.schedule([work, worker] { Help(work, worker); });
+  pool.schedule([identity = pool.identity, work, worker] { Help(identity, work, worker); });
 }
 
-Pace::Pace(uintptr_t site) : slot_(uint64_t{site} * 0x9e3779b97f4a7c15 >> (64 - kSlotBits)) {
+Pace::Pace(uintptr_t site) : slot_(HashBits(site, kSlotBits)) {
   const uint64_t last = last_end.exchange(0);
   if (last == 0) return;
   const bool late = Microseconds() - (last >> kSlotBits) > uint64_t{kStandbyTime.count()};

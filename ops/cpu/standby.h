@@ -29,7 +29,7 @@ class SharedWork {
   bool stands_by_;
 };
 
-// Has the thread that stands by as that worker join in, or else one of the pool's.
+// Has the pool's thread that stands by as that worker join in, or else any of its threads.
 void Recruit(const ThreadPool& pool, const std::shared_ptr<SharedWork>& work, int worker);
 
 // Lives as long as a parallel loop, and learns for its site how soon the next loop begins. A thread

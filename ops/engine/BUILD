@@ -56,6 +56,7 @@ convxla_library(
     hdrs = [
         "c_api.h",
         "engine.h",
+        "exported_memory.h",
         "filter_watch.h",
         "kept_filters.h",
         "primitive.h",

@@ -41,7 +41,9 @@ std::unique_ptr<Device> MakeDevice(const ConvxlaOptions& options) {
     schedule([](void* owned) { (*std::unique_ptr<Task>(static_cast<Task*>(owned)))(); },
              new Task(std::move(task)));
   };
-  return MakeCpuDevice({std::max(options.threads, 1), schedule}, nullptr);
+  return MakeCpuDevice(
+      {std::max(options.threads, 1), schedule, reinterpret_cast<const void*>(options.schedule)},
+      nullptr);
 }
 
 BackendConfig MakeConfig(const ConvxlaOptions& options) {
@@ -189,7 +191,7 @@ const char* convxla_set_tuning_listener(void (*listener)(const char*)) {
 const char* convxla_clear() {
   return Answer([] {
     Tuner::Get().Clear();
-    KeptFilters::Get().Clear();
+    ForgetWeights(ByteRange::All());
     Arena::FreeSpare();
   });
 }
@@ -206,7 +208,8 @@ const char* convxla_add_record(const char* problem, const char* device, const ch
     record.level = level;
     record.loaded = true;
     for (int i = 0; i < count; ++i)
-      record.candidates.push_back({names[i], seconds[i], scratch[i], failures[i]});
+      record.candidates.push_back({names[i], seconds[i], scratch[i], failures[i],
+                                   /*passed=*/level == 4 && seconds[i] >= 0 && !*failures[i]});
     Tuner::Get().cache().Insert(std::move(record));
     AdvanceEpoch();
   });
@@ -230,7 +233,7 @@ const char* convxla_set_kept_filter_limit(int64_t bytes) {
   return Answer([&] {
     Require(bytes >= 0, "the limit must not be negative, got ", bytes);
     UpdateSettings([&](Settings& settings) { settings.kept_filter_limit = bytes; });
-    if (KeptFilters::Get().bytes() > bytes) KeptFilters::Get().Clear();
+    if (KeptFilters::Get().bytes() > bytes) KeptFilters::Get().Forget(ByteRange::All());
     Arena::FreeSpare();
   });
 }

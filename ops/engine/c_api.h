@@ -11,7 +11,7 @@
 extern "C" {
 #endif
 
-// On GPU, tensors must be aligned to 16 bytes, and a problem must have been tuned before its call
+// On GPU, tensors must be aligned to 16 bytes, and a problem must have run once before its call
 // is captured in a CUDA graph.
 typedef struct {
   void *input, *filter, *output, *channel_scale, *bias, *side_input;
@@ -24,7 +24,8 @@ typedef struct {
   int32_t deterministic;
   int32_t tensor_cores;
   // On CPU, `schedule` should have another thread call task(argument), once, sooner or later.
-  // Without it, everything runs on the calling thread.
+  // Without it, everything runs on the calling thread. Calls with the same `schedule` may share
+  // the threads that it has given.
   int32_t threads;
   void (*schedule)(void (*task)(void*), void* argument);
   void* stream;  // On GPU: a CUstream or a hipStream_t.
@@ -55,7 +56,7 @@ const char* convxla_set_instruction_set(const char* name);
 const char* convxla_stats(void);
 const char* convxla_records(void);
 // From now on `listener` is given each new record, on the thread that tuned it and before its
-// problem runs. It must not run a convolution. Null ends that.
+// problem runs. Several threads may be in it at once. Null ends that.
 const char* convxla_set_tuning_listener(void (*listener)(const char* record));
 const char* convxla_clear(void);
 // Frees the kept filters whose weights are gone. Only TensorFlow's kernels keep any.

@@ -11,10 +11,11 @@
 namespace convxla {
 namespace {
 
-double LeastCost(const std::vector<Plan>& plans) {
+double LeastCost(const std::vector<Plan>& plans, bool with_transforms = true) {
   double least = std::numeric_limits<double>::infinity();
   for (const Plan& plan : plans) {
-    if (plan.refusal.empty()) least = std::min(least, plan.cost);
+    if (plan.refusal.empty() && (with_transforms || !plan.algorithm->traits().transform))
+      least = std::min(least, plan.cost);
   }
   return least;
 }
@@ -45,9 +46,10 @@ int64_t CpuScratchBudget(const Problem& problem, const BackendConfig& config) {
       continue;
     }
     const std::vector<Plan> plans = planner.AllChoosable(problem, config.scratch_limit);
-    const double least_cost = LeastCost(plans);
+    // A masked filter gets no transform, however much cheaper that would be.
+    const double least_cost = LeastCost(plans), least_if_masked = LeastCost(plans, false);
     for (const Plan& plan : plans) {
-      if (plan.refusal.empty() && plan.cost <= 2 * least_cost)
+      if (plan.refusal.empty() && (plan.cost <= 2 * least_cost || plan.cost == least_if_masked))
         budget = std::max(budget, plan.scratch_bytes);
     }
   }

@@ -1,5 +1,7 @@
 #include "ops/engine/kept_filters.h"
 
+#include <exception>
+
 #include "ops/engine/settings.h"
 
 namespace convxla {
@@ -11,6 +13,8 @@ Memory KeptFilter::prepared() const {
 
 KeptFilters& KeptFilters::Get() {
   static KeptFilters* const filters = new KeptFilters;
+  [[maybe_unused]] static const auto* const registration =
+      new auto(RegisterKeeper([](ByteRange memory) { filters->Forget(memory); }));
   return *filters;
 }
 
@@ -36,15 +40,25 @@ std::shared_ptr<KeptFilter> KeptFilters::Keep(const void* filter, const FilterBu
   };
   const auto fits = [&] { return bytes <= CurrentSettings()->kept_filter_limit - bytes_; };
   std::unique_lock<std::mutex> lock(mutex_);
-  Empty(/*only_abandoned=*/true);
+  Empty();
   if (auto kept = existing()) return kept;
-  if (!fits()) return nullptr;
+  if (!fits() || IsExported(buffer.memory)) return nullptr;
 
+  const auto ticket = preparing_.emplace(preparing_.end(), buffer.memory, false);
   lock.unlock();
-  const Memory memory = prepare();
+  Memory memory;
+  std::exception_ptr failure;
+  try {
+    memory = prepare();
+  } catch (...) {
+    failure = std::current_exception();
+  }
   lock.lock();
+  const bool was_forgotten = ticket->second;
+  preparing_.erase(ticket);
+  if (failure) std::rethrow_exception(failure);
   if (auto kept = existing()) return kept;
-  if (!memory || !fits()) return nullptr;
+  if (!memory || !fits() || was_forgotten) return nullptr;
 
   auto kept = std::make_shared<KeptFilter>(format);
   ++count_;
@@ -58,11 +72,11 @@ std::shared_ptr<KeptFilter> KeptFilters::Keep(const void* filter, const FilterBu
   return kept;
 }
 
-void KeptFilters::Empty(bool only_abandoned) {
+void KeptFilters::Empty(ByteRange memory) {
   for (auto entry = filters_.begin(); entry != filters_.end();) {
     if (const auto kept = entry->second.lock()) {
       const FilterBuffer& buffer = *kept->reference_;
-      if (only_abandoned && !buffer.has_one_reference(buffer.handle)) {
+      if (!buffer.memory.Overlaps(memory) && !buffer.has_one_reference(buffer.handle)) {
         ++entry;
         continue;
       }
@@ -79,18 +93,19 @@ void KeptFilters::Empty(bool only_abandoned) {
 
 void KeptFilters::Sweep() {
   const std::lock_guard<std::mutex> lock(mutex_);
-  Empty(/*only_abandoned=*/true);
+  Empty();
 }
 
 void KeptFilters::SweepUnlessBusy() {
   if (count_ == 0) return;
   const std::unique_lock<std::mutex> lock(mutex_, std::try_to_lock);
-  if (lock) Empty(/*only_abandoned=*/true);
+  if (lock) Empty();
 }
 
-void KeptFilters::Clear() {
+void KeptFilters::Forget(ByteRange memory) {
   const std::lock_guard<std::mutex> lock(mutex_);
-  Empty(/*only_abandoned=*/false);
+  for (auto& [buffer, is_forgotten] : preparing_) is_forgotten |= buffer.Overlaps(memory);
+  Empty(memory);
 }
 
 }  // namespace convxla

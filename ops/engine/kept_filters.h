@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -11,6 +12,7 @@
 #include <utility>
 
 #include "ops/core/device.h"
+#include "ops/engine/exported_memory.h"
 
 namespace convxla {
 
@@ -21,6 +23,7 @@ struct FilterBuffer {
   void (*retain)(void* handle);
   void (*release)(void* handle);
   bool (*has_one_reference)(void* handle);
+  ByteRange memory;
 };
 
 // One filter in one format. It lasts while a caller has it, and is emptied sooner when the weights
@@ -49,7 +52,7 @@ class KeptFilters {
   static KeptFilters& Get();
 
   // The one that exists, or else a new one that `prepare` allocates and fills. Null if that fails,
-  // or if `bytes` more would pass the limit.
+  // if `bytes` more would pass the limit, or if the buffer is exported.
   std::shared_ptr<KeptFilter> Keep(const void* filter, const FilterBuffer& buffer,
                                    const std::string& format, int64_t bytes,
                                    const std::function<Memory()>& prepare);
@@ -57,13 +60,15 @@ class KeptFilters {
   // Empties those whose weights nobody else refers to.
   void Sweep();
   void SweepUnlessBusy();
-  void Clear();
+  // Empties those whose weights lie in that memory.
+  void Forget(ByteRange memory);
 
   int64_t count() const { return count_; }
   int64_t bytes() const { return bytes_; }
 
  private:
-  void Empty(bool only_abandoned);
+  // Empties those whose weights are abandoned, or lie in that memory.
+  void Empty(ByteRange memory = {});
   KeptFilter::Reference Refer(const FilterBuffer& buffer);
 
   std::mutex mutex_;
@@ -71,6 +76,8 @@ class KeptFilters {
   // One for each allocation, so that its count tells when it is the last.
   std::map<void*, std::weak_ptr<const FilterBuffer>> references_;
   std::atomic<int64_t> count_{0}, bytes_{0};
+  // The buffers whose filters are being prepared, each with whether it was forgotten meanwhile.
+  std::list<std::pair<ByteRange, bool>> preparing_;
 };
 
 }  // namespace convxla

@@ -14,9 +14,8 @@ constexpr int kDeterministicThreads = 16;
 
 // Whether the future could change the past's last bits, or get a gradient from it.
 bool LeaksFuture(const Algorithm& algorithm, const Problem& problem) {
-  if (problem.kind == Kind::kBackwardFilter) return false;
   for (int axis = 0; axis < 3; ++axis) {
-    if (problem.axes[axis].is_causal() && algorithm.Mixes(problem, axis)) return true;
+    if (problem.MayBeCausal(axis) && algorithm.Mixes(problem, axis)) return true;
   }
   return false;
 }
@@ -41,6 +40,12 @@ Planner Planner::WithKeptFilter(bool kept) const {
   return planner;
 }
 
+Planner Planner::WithoutTransforms() const {
+  Planner planner = *this;
+  planner.takes_transforms_ = false;
+  return planner;
+}
+
 std::string Planner::Context(const Problem& problem) const {
   std::string denied;
   for (const std::string& name : settings_->denylist.Denied(problem, device_.description()))
@@ -62,6 +67,9 @@ Plan Planner::Make(const Problem& problem, std::shared_ptr<const Algorithm> algo
   if (!pinned && traits.transform && !settings_->allow_transforms) {
     return {"is a transform, and allow_transforms is off", algorithm};
   }
+  if (!pinned && traits.transform && !takes_transforms_) {
+    return {"is a transform, which would let through what the filter's zeros hide", algorithm};
+  }
   if (!pinned && settings_->denylist.Denied(problem, device_.description()).count(traits.name)) {
     return {"is on the denylist", algorithm};
   }
@@ -73,9 +81,18 @@ Plan Planner::Make(const Problem& problem, std::shared_ptr<const Algorithm> algo
     fewer.threads = std::max(fewer.threads / 2, kDeterministicThreads);
     plan = MakePlan(problem, algorithm, device_.description(), fewer, limit);
   }
-  if (!pinned && plan.refusal.empty() && LeaksFuture(*algorithm, problem))
-    return {"would round a causal convolution's past with its future", algorithm};
+  if (pinned || !plan.refusal.empty()) return plan;
+  if (LeaksFuture(*algorithm, problem))
+    return {"would round the past with the future, along an axis that may be causal", algorithm};
+  std::string reason = algorithm->WhyOnlyPinned(problem);
+  if (traits.transform && device_.description().is_gpu)
+    reason = "a GPU's transforms let fill values and masked inputs reach other outputs";
+  if (!reason.empty()) return {"runs only if pinned, as " + reason, algorithm};
   return plan;
+}
+
+bool Planner::Takes(const Problem& problem, const std::string& name) const {
+  return Make(problem, device_.Find(name), workspace_limit_, true).refusal.empty();
 }
 
 Plan Planner::Choosable(const Problem& problem, const std::string& name,

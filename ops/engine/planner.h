@@ -19,6 +19,8 @@ class Planner {
 
   // The same, for a filter that is prepared ahead or not.
   Planner WithKeptFilter(bool kept) const;
+  // The same, for a filter that is masked. It has the same context, and so the same records.
+  Planner WithoutTransforms() const;
 
   Device& device() const { return device_; }
   const Settings& settings() const { return *settings_; }
@@ -36,6 +38,8 @@ class Planner {
   // For one that the caller asked for, which the denylist and allow_transforms don't bind. Throws
   // if it does not apply.
   Plan Pinned(const Problem& problem, std::string_view name, int64_t scratch_limit) const;
+  // Whether Pinned() would give a plan.
+  bool Takes(const Problem& problem, const std::string& name) const;
   // What was chosen, planned again for this planner's filter.
   Plan Replan(const Plan& plan) const {
     return Make(plan.problem, plan.algorithm, workspace_limit_, true);
@@ -48,6 +52,7 @@ class Planner {
   Device& device_;
   std::shared_ptr<const Settings> settings_;
   bool deterministic_;
+  bool takes_transforms_ = true;
   int64_t workspace_limit_;
   Resources resources_;
 };

@@ -7,6 +7,7 @@
 #include "ops/core/error.h"
 #include "ops/core/problem_text.h"
 #include "ops/cpu/cpu_device.h"
+#include "ops/cpu/winograd/masks.h"
 #include "ops/engine/tuner.h"
 
 namespace convxla {
@@ -34,16 +35,36 @@ bool FilterWorkCounts(const Problem& problem) {
   return problem.filter().elements() >= kLargeFilter && problem.output_pixels() <= kFewPixels;
 }
 
+// One algorithm's plans. Both give the same bits.
+struct Forms {
+  Forms() = default;
+  // `scratch_limit` is the caller's.
+  Forms(Plan plan, const Planner& planner, bool keeps, int64_t scratch_limit)
+      : plain(std::move(plan)) {
+    if (!keeps) return;
+    Plan other = planner.WithKeptFilter(true).Replan(plain);
+    if (!other.refusal.empty() || other.kept_bytes == 0 || other.scratch_bytes > scratch_limit)
+      return;
+    kept_format = KeptFormat(other);
+    kept = std::move(other);
+  }
+
+  Plan plain;                // Prepares the filter in each run.
+  std::optional<Plan> kept;  // Runs on a kept filter, if the algorithm has a use for one.
+  std::string kept_format;
+};
+
 }  // namespace
 
 struct Primitive::Plans {
   Conditions conditions;
   std::string pinned;
   Cache::Entry record;
-  Plan plain;  // Prepares the filter in each run.
-  // The same algorithm on a kept filter, if it has a use for one. Both give the same bits.
-  std::optional<Plan> kept;
-  std::string kept_format;
+  Forms usual;
+  // Whether that is a transform of the filter, which a masked one must not get.
+  bool minds_masks = false;
+  mutable std::once_flag masked_once;
+  mutable Forms masked;
   bool may_keep = false;
   int64_t runs_between_tries = 0;  // For a provisional choice.
   // For that; or where the timing was postponed, the runs after which this problem alone has earned
@@ -78,6 +99,7 @@ std::shared_ptr<const Primitive::Plans> Primitive::Current(const Operands& opera
   const Planner planner(device, config, operands);
   const bool keeps = may_keep && planner.settings().kept_filter_limit > 0;
   const int64_t limit = std::min(config.scratch_limit, planner.workspace_limit());
+  Plan plan;
   if (config.algorithm.empty()) {
     // A deterministic choice must not depend on who calls.
     const bool as_kept = keeps && !planner.deterministic() && FilterWorkCounts(problem_);
@@ -92,20 +114,19 @@ std::shared_ptr<const Primitive::Plans> Primitive::Current(const Operands& opera
       plans->runs_until_timing = plans->runs_between_tries =
           std::clamp<int64_t>(last ? 2 * last->runs_between_tries : 0, 1, kMostRunsBetweenTries);
     }
-    plans->plain = as_kept ? planner.Replan(choice.plan) : std::move(choice.plan);
-    if (!plans->plain.refusal.empty() || plans->plain.scratch_bytes > limit)
-      plans->plain = tuner.ChooseWithin(problem_, planner, limit);
+    plan = as_kept ? planner.Replan(choice.plan) : std::move(choice.plan);
+    if (!plan.refusal.empty() || plan.scratch_bytes > limit)
+      plan = tuner.ChooseWithin(problem_, planner, limit);
+    plans->minds_masks =
+        plan.algorithm->traits().transform && problem_.kind != Kind::kBackwardFilter;
   } else {
-    plans->plain = planner.Pinned(problem_, config.algorithm, config.scratch_limit);
+    plan = planner.Pinned(problem_, config.algorithm, config.scratch_limit);
   }
-  if (keeps) {
-    Plan kept = planner.WithKeptFilter(true).Replan(plans->plain);
-    if (kept.refusal.empty() && kept.kept_bytes > 0 && kept.scratch_bytes <= config.scratch_limit) {
-      plans->kept_format = KeptFormat(kept);
-      plans->kept = std::move(kept);
-    }
-  }
-  if (watch && last && last->kept_format != plans->kept_format) watch->Drop(last->kept_format);
+  if (!config.algorithm.empty() || (plans->record && plans->record->is_default))
+    tuner.CheckOnce(plan, planner);
+  plans->usual = Forms(std::move(plan), planner, keeps, config.scratch_limit);
+  if (watch && last && last->usual.kept_format != plans->usual.kept_format)
+    watch->Drop(last->usual.kept_format);
   lock.lock();
   return plans_ = plans;
 }
@@ -118,15 +139,28 @@ void Primitive::Run(const Operands& given, const BackendConfig& config, Device& 
   const std::shared_ptr<const Plans> plans =
       Current(given, config, device, keeping ? keeping->watch : nullptr);
 
+  // A mask may come and go with the weights, so each run looks for one.
+  const bool is_masked = plans->minds_masks && cpu::IsMasked(problem_, given.filter);
+  if (is_masked) {
+    std::call_once(plans->masked_once, [&] {
+      const Planner planner = Planner(device, config, given).WithoutTransforms();
+      const int64_t limit = std::min(config.scratch_limit, planner.workspace_limit());
+      plans->masked =
+          Forms(tuner.ChooseWithin(problem_, planner, limit), planner,
+                plans->may_keep && planner.settings().kept_filter_limit > 0, config.scratch_limit);
+    });
+  }
+  const Forms& forms = is_masked ? plans->masked : plans->usual;
+
   Memory prepared;
-  if (keeping && plans->kept) {
-    const Plan& plan = *plans->kept;
+  if (keeping && forms.kept) {
+    const Plan& plan = *forms.kept;
     FilterWatch::Sighting sighting =
-        keeping->watch->See(given.filter, on_cpu ? filter_bytes_ : 0, plans->kept_format);
+        keeping->watch->See(given.filter, on_cpu ? filter_bytes_ : 0, forms.kept_format);
     prepared = std::move(sighting.prepared);
     if (sighting.steady) {
       const auto kept = KeptFilters::Get().Keep(
-          given.filter, keeping->buffer, plans->kept_format, plan.kept_bytes, [&] {
+          given.filter, keeping->buffer, forms.kept_format, plan.kept_bytes, [&] {
             Memory memory = device.Allocate(plan.kept_bytes);
             if (memory) PrepareFilter(plan, given.filter, memory.get(), device);
             return memory;
@@ -138,7 +172,7 @@ void Primitive::Run(const Operands& given, const BackendConfig& config, Device& 
   Operands operands = given;
   operands.kept_filter = prepared.get();
 
-  const Plan* plan = prepared ? &*plans->kept : &plans->plain;
+  const Plan* plan = prepared ? &*forms.kept : &forms.plain;
   std::optional<Plan> smaller;
   Memory allocated;
   // Asking an allocator takes as long as a tiny convolution. At the end of the array, a sanitizer
@@ -150,7 +184,7 @@ void Primitive::Run(const Operands& given, const BackendConfig& config, Device& 
     allocated = device.Allocate(plan->scratch_bytes);
     scratch = allocated.get();
     if (scratch) break;
-    const Planner planner(device, config, operands);
+    const Planner planner = Planner(device, config, operands).WithoutTransforms();
     // A deterministic result must not depend on how much memory happens to be free.
     if (!config.algorithm.empty() || planner.deterministic()) {
       Fail(ErrorCode::kResourceExhausted, "could not allocate the ", plan->scratch_bytes,

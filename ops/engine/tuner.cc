@@ -5,6 +5,7 @@
 
 #include "ops/autotune/picker.h"
 #include "ops/autotune/report.h"
+#include "ops/autotune/trial_rig.h"
 #include "ops/core/error.h"
 #include "ops/core/problem_text.h"
 
@@ -19,9 +20,18 @@ bool Suffices(const Record& record, int level) {
 }
 
 // Engines of a GPU's libraries have given wrong results, so only level 0 runs one unchecked.
+bool Checks(const Planner& planner) {
+  return planner.device().description().is_gpu && planner.settings().level > 0;
+}
+
+// The default algorithm is left to Tuner::CheckOnce().
 bool NeedsCheck(const Record& record, const Planner& planner) {
-  return planner.device().description().is_gpu && planner.settings().level > 0 &&
-         !(record.timed && record.level == 4) && !record.checked && !record.is_default;
+  return Checks(planner) && !(record.timed && record.level == 4) && !record.checked &&
+         !record.is_default;
+}
+
+bool IsPlain(const Plan& plan) {
+  return plan.refusal.empty() && plan.algorithm->IsPlain(plan.inner);
 }
 
 Candidate AsCandidate(const std::string& name, const Plan& plan, Device& device) {
@@ -75,6 +85,7 @@ Plan Default(const Record& record, const Planner& planner) {
 }
 
 // The best plan that is quick to compile and fits. Those that the record has times for come first.
+// On a GPU it is one that can run without a check.
 std::optional<Plan> BestWithin(const Problem& problem, const Planner& planner, const Record* record,
                                int64_t scratch_limit) {
   std::optional<Plan> best;
@@ -82,6 +93,7 @@ std::optional<Plan> BestWithin(const Problem& problem, const Planner& planner, c
   for (Plan& plan : planner.AllChoosable(problem, scratch_limit, /*to_time=*/false)) {
     const Outcome* outcome = OutcomeOf(record, plan.algorithm->name());
     if (!plan.refusal.empty() || (outcome && outcome->failed())) continue;
+    if (Checks(planner) && !IsPlain(plan) && !(outcome && outcome->passed)) continue;
     const bool timed = outcome && outcome->seconds >= 0 && !planner.deterministic();
     const std::pair rank(!timed, timed ? outcome->seconds : plan.cost);
     if (best && rank >= least) continue;
@@ -99,7 +111,11 @@ std::optional<Plan> PlanFrom(const Record& record, const Problem& problem, const
   if (algorithm && algorithm->traits().slow_to_compile && !(record.problem == problem))
     return BestWithin(problem, planner, &record, limit);
   Plan plan = planner.Choosable(problem, record.algorithm, limit);
-  return plan.refusal.empty() ? std::optional(std::move(plan)) : std::nullopt;
+  if (plan.refusal.empty()) return plan;
+  // A file may name an algorithm that now runs only if pinned. Its other timings still hold.
+  if (record.loaded && planner.Takes(problem, record.algorithm))
+    return BestWithin(problem, planner, &record, limit);
+  return std::nullopt;
 }
 
 }  // namespace
@@ -154,11 +170,11 @@ Tuner::Choice Tuner::Tune(const Problem& problem, const Planner& planner, bool p
                           const Record* unchecked) {
   Device& device = planner.device();
   const int64_t limit = planner.workspace_limit();
-  PickerInput input{
-      problem, {}, nullptr, postpone ? 0 : Level(planner), planner.resources().tensor_cores};
+  PickerInput input{problem, {}, nullptr, postpone ? 0 : Level(planner), planner.resources()};
   for (const Plan& plan : planner.AllChoosable(problem, limit, /*to_time=*/input.level > 0)) {
     input.candidates.push_back(
         {plan.algorithm->name(), plan.refusal, plan.cost, plan.scratch_bytes});
+    input.candidates.back().is_plain = IsPlain(plan);
   }
   input.candidate_for = [&](const std::string& name, const Problem& part) {
     return AsCandidate(name, planner.Choosable(part, name, limit), device);
@@ -172,6 +188,14 @@ Tuner::Choice Tuner::Tune(const Problem& problem, const Planner& planner, bool p
   const auto start = std::chrono::steady_clock::now();
   bool complete = unchecked || Pick(input, device, record);
   if (complete && NeedsCheck(record, planner)) complete = CheckChoice(input, device, record);
+  if (!complete && Checks(planner)) {
+    ChooseWithoutCheck(input, record);
+    static std::once_flag once;
+    std::call_once(once, [&] {
+      Log(Concat("warning: the GPU has no memory to spare for tuning ", ToString(problem), ", so ",
+                 record.algorithm, " runs until it has. Other problems may follow."));
+    });
+  }
   counters_.tuning_nanoseconds +=
       std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
   for (const Outcome& outcome : record.candidates)
@@ -196,7 +220,6 @@ Tuner::Choice Tuner::Tune(const Problem& problem, const Planner& planner, bool p
     choice.plan = planner.Choosable(problem, record.algorithm, limit);
   }
   if (planner.settings().log) Log(Summary(record));
-  if (const Listener listener = listener_) listener(ToJson(record).c_str());
   return choice;
 }
 
@@ -218,16 +241,48 @@ Tuner::Choice Tuner::Choose(const Problem& problem, const Planner& planner, Timi
     lock.lock();
     known = Recall(problem, planner, postpone());
   }
-  if (known) {
-    ++counters_.hits;
-    if (!NeedsCheck(*known->record, planner)) return std::move(*known);
-    return Tune(problem, planner, /*postpone=*/false, known->record.get());
-  }
-  ++counters_.misses;
-  Choice choice = Tune(problem, planner, postpone());
+  ++(known ? counters_.hits : counters_.misses);
+  if (known && !NeedsCheck(*known->record, planner)) return std::move(*known);
+  Choice choice =
+      Tune(problem, planner, !known && postpone(), known ? known->record.get() : nullptr);
   if (on_budget && !choice.record->postponed)
     budget_.Spend(TuningBudget::Price(problem, choice.plan.cost));
+  lock.unlock();
+  Announce(*choice.record);
   return choice;
+}
+
+void Tuner::Announce(const Record& record) const {
+  if (const Listener listener = listener_) listener(ToJson(record).c_str());
+}
+
+void Tuner::CheckOnce(const Plan& plan, const Planner& planner) {
+  if (!Checks(planner)) return;
+  Device& device = planner.device();
+  const std::string &name = plan.algorithm->name(), problem = ToString(plan.problem);
+  const std::string key = Concat(device.description().name, " ", planner.Context(plan.problem), " ",
+                                 problem, " ", name);
+  const auto has_passed = [&] {
+    const std::lock_guard<std::mutex> lock(passed_mutex_);
+    return passed_.Find(key) != nullptr;
+  };
+  if (has_passed()) return;
+  const std::lock_guard<std::mutex> tuning(LockOf(device));
+  if (has_passed()) return;
+  std::string fault;
+  try {
+    TrialRig(plan.problem, device, /*random_data=*/true, planner.resources())
+        .TimeAndCheck(AsCandidate(name, plan, device), fault);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kResourceExhausted) throw;
+    if (IsPlain(plan)) return;
+    Fail(error.code(), "algorithm '", name, "' must be checked before it runs ", problem,
+         ", and the GPU is short of memory for that: ", error.what());
+  }
+  if (!fault.empty())
+    Fail(ErrorCode::kInternal, "algorithm '", name, "' failed its check on ", problem, ": ", fault);
+  const std::lock_guard<std::mutex> lock(passed_mutex_);
+  passed_.Insert(key);
 }
 
 Plan Tuner::ChooseWithin(const Problem& problem, const Planner& planner, int64_t scratch_limit) {
@@ -236,25 +291,31 @@ Plan Tuner::ChooseWithin(const Problem& problem, const Planner& planner, int64_t
           problem, planner, records.empty() ? nullptr : records[0].get(), scratch_limit)) {
     return std::move(*plan);
   }
-  Fail(ErrorCode::kResourceExhausted, "no algorithm runs ", ToString(problem), " in the ",
-       scratch_limit, " bytes of scratch that can be had");
+  Fail(ErrorCode::kResourceExhausted, Checks(planner) ? "no checked" : "no", " algorithm runs ",
+       ToString(problem), " in the ", scratch_limit, " bytes of scratch that can be had");
 }
 
 void Tuner::TimePostponed(Device& device) {
-  const std::lock_guard<std::mutex> lock(LockOf(device));
   for (const Cache::Entry& record : cache_.Records()) {
     if (!record->postponed || record->device != device.description().name) continue;
     const Planner planner = Planner(device, {}).WithKeptFilter(record->kept_filter);
     if (planner.Context(record->problem) != record->context) continue;
+    std::unique_lock<std::mutex> lock(LockOf(device));
     if (Recall(record->problem, planner, /*postpone=*/false)) continue;
-    Tune(record->problem, planner, /*postpone=*/false);
+    const Choice choice = Tune(record->problem, planner, /*postpone=*/false);
     AdvanceEpoch();
+    lock.unlock();
+    Announce(*choice.record);
   }
 }
 
 void Tuner::Clear() {
   cache_.Clear();
   budget_.Reset();
+  {
+    const std::lock_guard<std::mutex> lock(passed_mutex_);
+    passed_ = Passed(kMostPassed);
+  }
   counters_.runs = counters_.hits = counters_.misses = counters_.trials = 0;
   counters_.tuning_nanoseconds = 0;
   AdvanceEpoch();

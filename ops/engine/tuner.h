@@ -8,6 +8,7 @@
 
 #include "ops/autotune/budget.h"
 #include "ops/autotune/cache.h"
+#include "ops/core/recent_map.h"
 #include "ops/engine/planner.h"
 
 namespace convxla {
@@ -18,7 +19,8 @@ class Tuner {
   struct Counters {
     std::atomic<int64_t> runs{0}, hits{0}, misses{0}, trials{0}, tuning_nanoseconds{0};
   };
-  // Is given each new record as JSON, on the thread that tuned, before its problem runs.
+  // Is given each new record as JSON, on the thread that tuned, before that thread runs its
+  // problem. No lock is held meanwhile, so it may take long, and several threads may be in it.
   using Listener = void (*)(const char* record);
   struct Choice {
     Plan plan;
@@ -33,6 +35,9 @@ class Tuner {
   Choice Choose(const Problem& problem, const Planner& planner, Timing timing);
   // The best plan within less scratch than the chosen one needs.
   Plan ChooseWithin(const Problem& problem, const Planner& planner, int64_t scratch_limit);
+  // On a GPU, gives a plan that the picker did not choose the checks of level 4, unless it has
+  // passed them already. Throws if it fails them.
+  void CheckOnce(const Plan& plan, const Planner& planner);
   // Times what was postponed for this device under the present settings.
   void TimePostponed(Device& device);
 
@@ -50,6 +55,7 @@ class Tuner {
   Choice Tune(const Problem& problem, const Planner& planner, bool postpone,
               const Record* unchecked = nullptr);
   std::mutex& LockOf(const Device& device);
+  void Announce(const Record& record) const;
 
   Cache cache_;
   Counters counters_;
@@ -57,6 +63,11 @@ class Tuner {
   std::atomic<Listener> listener_{nullptr};
   // Held while timing. The first is the CPU's; GPUs share the rest by ordinal.
   std::array<std::mutex, 33> device_locks_;
+  // What CheckOnce() has passed.
+  using Passed = RecentMap<std::string, bool>;
+  static constexpr size_t kMostPassed = 4096;
+  std::mutex passed_mutex_;
+  Passed passed_{kMostPassed};
 };
 
 }  // namespace convxla

@@ -45,7 +45,8 @@ class Runner:
 
     def candidates(self, text, **options):
         listed = _engine.call("candidates", text, self.options(**options))
-        return [candidate["name"] for candidate in listed if not candidate["failure"]]
+        reasons = {candidate["name"]: candidate["failure"] for candidate in listed}
+        return [name for name, why in reasons.items() if not why or "only if pinned" in why]
 
     def bind(self, text, tensors, scalars=(1, 1, 0.2), **options):
         """A function that runs the problem. `tensors` are in the order of the C API's operands."""

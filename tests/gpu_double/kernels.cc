@@ -26,7 +26,11 @@ struct _nvrtcProgram {
 
 namespace {
 
+std::string mistaken_text, its_replacement;
+
 nvrtcResult Compile(_nvrtcProgram& program) {
+  if (const size_t at = program.source.find(mistaken_text); at != std::string::npos)
+    program.source.replace(at, mistaken_text.size(), its_replacement);
   program.image = convxla::testing::CompileForHost(program.source);
   return program.image.empty() ? NVRTC_ERROR_COMPILATION : NVRTC_SUCCESS;
 }
@@ -69,6 +73,12 @@ CUresult FindGlobal(const std::string& cubin, const char* name, CUdeviceptr* add
 }
 
 }  // namespace
+
+// From now on the compiler reads that part of a source wrongly.
+extern "C" void gpu_double_miscompile(const char* text, const char* replacement) {
+  mistaken_text = text;
+  its_replacement = replacement;
+}
 
 extern "C" CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z,
                                    unsigned threads, unsigned, unsigned, unsigned shared_bytes,

@@ -116,10 +116,8 @@ float* Shared() { return shared.data(); }
 void Barrier() { GiveWay(); }
 void AtomicAdd(unsigned long long* total, unsigned long long term) { *total += term; }
 
-long long Cycles() {
-  static long long cycles;
-  return cycles += 1'000'000;
-}
+// The worst that a GPU's clock can do.
+long long Cycles() { return 0; }
 
 // A copy spoils its target at once, and lands as late as it may. All ones is NaN in every type.
 void CopyAsync(void* to, const void* from, int bytes, bool valid) {

@@ -1,6 +1,8 @@
 // The engine from many threads at once, for the thread sanitizer: callers share primitives, kept
 // filters and a pool, while others update the weights and change the settings.
+#include <algorithm>
 #include <atomic>
+#include <cfenv>
 #include <cmath>
 #include <condition_variable>
 #include <cstdio>
@@ -9,9 +11,10 @@
 #include <utility>
 
 #include "ops/core/problem_text.h"
+#include "ops/cpu/parallel_for.h"
 #include "ops/engine/c_api.h"
 #include "ops/engine/engine.h"
-#include "ops/engine/planner.h"
+#include "ops/engine/tuner.h"
 
 namespace convxla {
 namespace {
@@ -26,7 +29,12 @@ class Pool {
     for (std::thread& thread : threads_) thread.join();
   }
   ThreadPool Handle() {
-    return {static_cast<int>(threads_.size()), [this](auto task) { Schedule(std::move(task)); }};
+    return {static_cast<int>(threads_.size()), [this](auto task) { Schedule(std::move(task)); },
+            this};
+  }
+  bool Has(std::thread::id id) const {
+    return std::any_of(threads_.begin(), threads_.end(),
+                       [&](auto& own) { return own.get_id() == id; });
   }
 
  private:
@@ -113,7 +121,11 @@ int Race(const Problem& problem, const std::string& algorithm, Pool& pool) {
         const auto weights = variable.Read();
         const Primitive::Keeping keeping{
             &watch,
-            {weights.get(), Variable::Retain, Variable::Release, Variable::HasOneReference}};
+            {weights.get(),
+             Variable::Retain,
+             Variable::Release,
+             Variable::HasOneReference,
+             {weights->values.data(), weights->values.size() * sizeof(float)}}};
         const std::vector<float> result =
             solve(primitive, algorithm, weights->values.data(), gradient ? nullptr : &keeping);
         const float factor = gradient ? 1 : weights->values[0];
@@ -129,9 +141,62 @@ int Race(const Problem& problem, const std::string& algorithm, Pool& pool) {
   return wrong;
 }
 
+// Loops that follow one another closely on different pools. There are more pools than rows of
+// posts.
+bool PoolsKeepTheirThreads() {
+  std::deque<Pool> pools;
+  for (int i = 0; i < 12; ++i) pools.emplace_back(2);
+  const std::thread::id caller = std::this_thread::get_id();
+  std::atomic<int> strays{0};
+  for (size_t i = 0; i < 3000; ++i) {
+    Pool& pool = pools[i * i / 7 % pools.size()];
+    std::atomic<int> started{0};
+    cpu::ParallelFor(pool.Handle(), &pools, 2, 2, [&](int64_t, int) {
+      const std::thread::id id = std::this_thread::get_id();
+      strays += id != caller && !pool.Has(id);
+      // Each task waits for the other, so that a helper must take one.
+      for (++started; started < 2;) std::this_thread::yield();
+    });
+  }
+  return strays == 0;
+}
+
+bool HelpersRoundAsTheCallerDoes(Pool& pool) {
+  std::atomic<int> started{0}, alike{0};
+  std::fesetround(FE_UPWARD);
+  cpu::ParallelFor(pool.Handle(), &pool, 2, 2, [&](int64_t, int) {
+    alike += std::fegetround() == FE_UPWARD;
+    for (++started; started < 2;) std::this_thread::yield();
+  });
+  std::fesetround(FE_TONEAREST);
+  return alike == 2;
+}
+
+// The listener waits for another thread's tuning, which would wait for it under the tuner's lock.
+bool OthersTuneWhileTheListenerRuns() {
+  static constexpr auto tune = [](const char* text) {
+    const auto device = MakeCpuDevice({}, nullptr);
+    Tuner::Get().Choose(ParseProblem(text), Planner(*device, {}), Timing::kAtOnce);
+  };
+  static std::atomic<int> records{0};
+  Tuner::Get().set_listener([](const char*) {
+    if (records++ == 0) std::thread(tune, "in=5x5,c=3,k=5,filter=2").join();
+  });
+  tune("in=5x5,c=3,k=7,filter=2");
+  Tuner::Get().set_listener(nullptr);
+  return records == 2;
+}
+
 int Main() {
   Pool pool(3);
   int races = 0, failed = 0;
+  for (const auto& [name, passed] : {std::pair("pools", PoolsKeepTheirThreads()),
+                                     {"floating-point mode", HelpersRoundAsTheCallerDoes(pool)},
+                                     {"listener", OthersTuneWhileTheListenerRuns()}}) {
+    ++races;
+    failed += !passed;
+    if (!passed) std::printf("FAILED: %s\n", name);
+  }
   for (const char* kind : {"forward", "backward_input", "backward_filter"}) {
     for (const char* layer : {"in=14x14,c=24,k=24,filter=3,pad=1", "in=26x26,c=48,k=48,filter=1",
                               "in=44x44,c=40,k=40,filter=3,stride=2,pad=1,groups=40",

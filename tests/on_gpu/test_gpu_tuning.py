@@ -164,3 +164,67 @@ def test_switches_in_the_environment(double):
         """
     out, _ = run_python(script, NVIDIA_TF32_OVERRIDE="0", XLA_FLAGS="--xla_gpu_deterministic_ops")
     assert out.split() == ["True", "False"]
+
+
+def pinned(case, algorithm):
+    x, w, _ = case.tensors()
+    with tf.device("GPU:0"):
+        operands = list(map(tf.identity, on_cpu(x, w)))
+    return lambda: on_gpu(functools.partial(convolve, case, algorithm=algorithm), *operands)
+
+
+def test_a_pinned_algorithm_is_checked_once(double):
+    autotune.configure(level=4)
+    with pytest.raises(tf.errors.InternalError, match=r"_e1_.*failed its check.*wrong result"):
+        pinned(SMALL, "cudnn_nhwc_e1_k2v3")()
+    run = pinned(SMALL, "cudnn_nhwc_e0_k2v3")
+    for is_first in True, False:
+        with launches() as counts:
+            run()
+        assert (counts["cudnn"] > 1) == is_first
+        autotune.configure(strict=False)  # It plans again.
+
+
+def test_short_of_memory_only_a_plain_library_routine_runs_unchecked(double):
+    autotune.configure(level=4)
+    case = Case.square(1, 32, 256, 256, stride=2, groups=256)
+    check, ours = checker(case, "eager"), pinned(case, "depthwise_4")
+    with short_of_memory():
+        check()
+        assert gpu_records()[0].algorithm.startswith("cudnn")
+        with pytest.raises(tf.errors.ResourceExhaustedError, match="must be checked"):
+            ours()
+    ours()
+    with short_of_memory():
+        ours()
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+def test_the_half_types_own_kernels_are_not_tried_in_tuning(dtype):
+    pinned(Case.square(1, 6, 8, 24, dtype=dtype), None)()
+    reasons = {c.failure for c in gpu_records()[0].candidates if c.name == "implicit_64x32"}
+    assert reasons == {"runs only if pinned, as it has not run on a GPU in the half types"}
+
+
+@pytest.mark.parametrize(
+    ("text", "mistake", "message"),
+    [
+        ("(erfc, erfcf(a))", "(erfc, erff(a))", "element-wise kernel.*wrong result"),
+        ("if (a.offset) x +=", "if (a.offset) x -=", "no algorithm is left.*wrong result"),
+    ],
+)
+def test_a_miscompiled_kernel_is_found_before_its_first_use(double, text, mistake, message):
+    script = """
+        import ctypes, sys, numpy as np, pytest, tensorflow as tf, tf_convxla
+        text, mistake, message = sys.argv[1:]
+        ctypes.CDLL("libcuda.so.1").gpu_double_miscompile(text.encode(), mistake.encode())
+        tf.config.experimental.enable_tensor_float_32_execution(False)
+        tf_convxla.enable(gpu=True)
+        x, w = np.ones([1, 4, 4, 3], "f4"), np.ones([3, 3, 3, 3], "f4")
+        mean, scale = np.float32([1, 2, 3]), np.float32([4, 5, 6])
+        with tf.device("GPU:0"):
+            layer = lambda x, a, b: tf.math.erfc((tf_convxla.conv2d(x, w, 1, "SAME") + a) * b)
+            with pytest.raises(tf.errors.InternalError, match="(?s)" + message):
+                tf.function(layer)(x, mean, scale).numpy()
+        """
+    run_python(script, text, mistake, message)

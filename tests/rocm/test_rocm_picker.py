@@ -93,13 +93,11 @@ def test_determinism_takes_the_first_deterministic_one(machine):
     assert choice() == "miopen_nchw_s1_atomic"
 
 
-def test_transforms_can_be_turned_off(machine):
+def test_a_transform_runs_only_if_pinned(machine):
     case = machine.plant(Solution(1, 2, algorithm=WINOGRAD), Solution(2, 9))
     machine.check(case)
-    assert choice() == "miopen_nchw_s1_transform"
-    autotune.configure(allow_transforms=False)
-    machine.check(case)
-    assert choice() == "miopen_nchw_s2"
+    assert (choice(), machine.runs()[0]) == ("miopen_nchw_s2", 0)
+    assert "only if pinned" in failures()["miopen_nchw_s1_transform"]
 
 
 def test_the_denylist(machine, tmp_path):

@@ -37,7 +37,7 @@ std::unique_ptr<Bands> Bands::Plan(const ShapedProgram& program, const std::dequ
     if (problem && (problem->is_empty() || (problem->rank != 2 && !IsPointwise(*problem))))
       return nullptr;
     // A band has other padding, by which it would no longer be known as causal.
-    if (problem && problem->axes[1].is_causal()) return nullptr;
+    if (problem && (problem->MayBeCausal(1) || problem->MayBeCausal(2))) return nullptr;
     if (&stage != &stages.back()) between = std::max(between, program.bytes(stage.root()));
     if (problem) filters += problem->filter().bytes();
   }

@@ -40,6 +40,7 @@ GpuPass::GpuPass(const ShapedProgram& program, int given, Shape shape) {
           kernels::kMostRank, " dimensions");
   arguments_.count = Elements(shape);
   std::copy(sizes.begin(), sizes.end(), arguments_.sizes);
+  rank_ = sizes.size();
   lanes_ = sizes.back() % 4 ? 1 : 4;
 
   kernel_ = Concat("Pointwise<", arguments_.count >> 32 ? "Index" : "unsigned", ", ", sizes.size(),
@@ -56,12 +57,15 @@ GpuPass::GpuPass(const ShapedProgram& program, int given, Shape shape) {
       const cpu::View& view = views[number];
       std::copy(view.strides.begin(), view.strides.end(), arguments_.views[number].strides);
       inputs_.push_back(view.input);
+      steps_.push_back({StepKind::kInput, step.type, {}, {static_cast<int64_t>(number)}});
       kernel_ += gpu::Instance("Read", number, step.type, view.column_stride() != 0);
     } else if (step.kind == StepKind::kConstant) {
       Require(constants < kernels::kMostConstants, "the region has too many constants for a GPU");
       arguments_.constants[constants] = step.value;
       kernel_ += gpu::Instance("Constant", constants++);
+      steps_.push_back(step);
     } else {
+      for (int& argument : steps_.emplace_back(step).arguments) argument = positions[argument];
       kernel_ += Concat("Apply<", kOperations[static_cast<int>(step.operation)].name,
                         "_operation, ", static_cast<int>(step.type));
       for (size_t j = 0; j < 3; ++j)
@@ -74,7 +78,7 @@ GpuPass::GpuPass(const ShapedProgram& program, int given, Shape shape) {
 
 void GpuPass::Run(Device& device, const void* const* inputs, const void* given,
                   void* result) const {
-  constexpr int64_t kMostBlocks = 1 << 20;
+  CheckOnce(device);
   kernels::PointwiseArguments arguments = arguments_;
   arguments.result = result;
   uintptr_t bits = reinterpret_cast<uintptr_t>(result);
@@ -83,6 +87,11 @@ void GpuPass::Run(Device& device, const void* const* inputs, const void* given,
     bits |= reinterpret_cast<uintptr_t>(arguments.views[i].data);
   }
   Require(bits % 16 == 0, "on a GPU, tensors must be aligned to 16 bytes");
+  Launch(device, arguments);
+}
+
+void GpuPass::Launch(Device& device, const kernels::PointwiseArguments& arguments) const {
+  constexpr int64_t kMostBlocks = 1 << 20;
   const int64_t blocks = CeilDiv(arguments.count, lanes_ * kernels::kPassThreads);
   dynamic_cast<gpu::KernelQueue&>(device).Launch(
       {kernel_, {std::min(blocks, kMostBlocks), 1, 1}, kernels::kPassThreads, 0, &arguments});

@@ -1,6 +1,7 @@
 #ifndef OPS_ENGINE_REGION_GPU_PASS_H_
 #define OPS_ENGINE_REGION_GPU_PASS_H_
 
+#include <atomic>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,16 @@ class GpuPass {
   void Run(Device& device, const void* const* inputs, const void* given, void* result) const;
 
  private:
+  void Launch(Device& device, const gpu::kernels::PointwiseArguments& arguments) const;
+  // Throws unless the kernel has given right results on this kind of GPU, in this process.
+  void CheckOnce(Device& device) const;
+  // Runs the kernel on small tensors of its own, and says what it did wrong, if anything.
+  std::string FindFault(Device& device) const;
+
+  // The kernel's steps, as it numbers them. An input's number is its view's.
+  Program steps_;
+  size_t rank_;
+  mutable std::atomic<const DeviceDescription*> checked_on_{nullptr};
   std::string kernel_;
   gpu::kernels::PointwiseArguments arguments_{};
   std::vector<int> inputs_;  // Of each view, or -1 for the given value.

@@ -19,25 +19,23 @@ GpuStage::GpuStage(const ShapedProgram& program, Timing timing) : program_(progr
     primitive_.emplace(match_.problem, timing);
   }
   if (program.elements(root) == 0) return;
-  offset_ = PlanTerm(match_.offset);
-  scale_ = PlanTerm(match_.scale);
-  bias_ = PlanTerm(match_.bias);
+  PlanTerm(match_.offset, offset_);
+  PlanTerm(match_.scale, scale_);
+  PlanTerm(match_.bias, bias_);
   if (match_.last != root) pass_.emplace(program, match_.last, program.shape(root));
 }
 
-GpuStage::Term GpuStage::PlanTerm(ChannelTerm term) const {
-  if (!term) return {};
+void GpuStage::PlanTerm(ChannelTerm term, Term& planned) const {
+  if (!term) return;
   Step step = program_[term.step];
   const DType type = match_.problem.vector_type();
   const int64_t channels = match_.problem.out_channels, count = program_.elements(term.step);
-  Term planned;
   if (step.kind == StepKind::kInput) planned.input = std::exchange(step.numbers[0], 0);
-  if (planned.input >= 0 && count == channels && step.type == type && !term.negated) return planned;
+  if (planned.input >= 0 && count == channels && step.type == type && !term.negated) return;
   const Operation operation = term.negated ? Operation::kNeg : Operation::kCast;
   const ShapedProgram conversion({step, {StepKind::kOperation, type, {0}, {}, operation}},
                                  {{count}});
   planned.conversion.emplace(conversion, -1, Shape{channels});
-  return planned;
 }
 
 void GpuStage::Convolve(const RegionCall& call, void* sums) const {

@@ -22,7 +22,7 @@ class GpuStage {
     int64_t input = -1;
     std::optional<GpuPass> conversion;  // Unless the input is in the right form.
   };
-  Term PlanTerm(ChannelTerm term) const;
+  void PlanTerm(ChannelTerm term, Term& planned) const;
   void Convolve(const RegionCall& call, void* sums) const;
 
   const ShapedProgram& program_;

@@ -92,6 +92,11 @@ class ImplicitGemm : public Algorithm {
     return "";
   }
 
+  // One bad access in a kernel ends CUDA for the whole process, so not even a trial is safe.
+  std::string WhyOnlyPinned(const Problem& problem) const override {
+    return problem.type == DType::kF32 ? "" : "it has not run on a GPU in the half types";
+  }
+
   std::unique_ptr<Executable> Compile(const Problem& problem, const Resources&) const override {
     const Products products(problem);
     const bool input = problem.kind == Kind::kBackwardInput;

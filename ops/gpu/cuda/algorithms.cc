@@ -20,6 +20,8 @@ class CublasAlgorithm : public Algorithm {
     return longest > INT_MAX ? "takes matrices of fewer than 2^31 rows and columns" : "";
   }
 
+  bool IsPlain(const Problem&) const override { return true; }
+
   std::unique_ptr<Executable> Compile(const Problem& problem,
                                       const Resources& resources) const override {
     return MakeExecutable({/*cost=*/1}, [=](const Operands& operands, void*, Device& device) {
@@ -62,6 +64,12 @@ class CudnnAlgorithm : public Algorithm {
   std::string Refusal(const Problem& problem, const Resources& resources) const override {
     const std::string refusal = ChoiceRefusal(problem, resources, choice_);
     return refusal.empty() ? PlanFor(problem)->refusal : refusal;
+  }
+
+  // The wrong results and crashes that are known came with asymmetric padding or a fused graph.
+  bool IsPlain(const Problem& problem) const override {
+    return !choice_.transform && (choice_.unfused || problem.kind != Kind::kFused) &&
+           !HasAsymmetricPadding(problem);
   }
 
   std::unique_ptr<Executable> Compile(const Problem& problem, const Resources&) const override {

@@ -42,11 +42,6 @@ bool ReadNotes(const Descriptor& engine, EngineChoice& choice) {
   return true;
 }
 
-bool HasAsymmetricPadding(const Problem& problem) {
-  return std::any_of(problem.axes.begin(), problem.axes.end(),
-                     [](auto& axis) { return axis.pad_low != axis.pad_high; });
-}
-
 // Why no engine may take the problem in this form, or "".
 std::string FormRefusal(const Problem& inner, const Resources& resources,
                         const EngineChoice& form) {
@@ -56,6 +51,11 @@ std::string FormRefusal(const Problem& inner, const Resources& resources,
 }
 
 }  // namespace
+
+bool HasAsymmetricPadding(const Problem& problem) {
+  return std::any_of(problem.axes.begin(), problem.axes.end(),
+                     [](auto& axis) { return axis.pad_low != axis.pad_high; });
+}
 
 Algorithm::Traits EngineChoice::traits() const {
   Algorithm::Traits traits{

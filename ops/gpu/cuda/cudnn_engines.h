@@ -73,6 +73,8 @@ class CudnnEngines {
 std::string ChoiceRefusal(const Problem& inner, const Resources& resources,
                           const EngineChoice& choice);
 
+bool HasAsymmetricPadding(const Problem& problem);
+
 }  // namespace convxla::gpu::cuda
 
 #endif  // OPS_GPU_CUDA_CUDNN_ENGINES_H_

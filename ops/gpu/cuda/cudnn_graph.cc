@@ -180,7 +180,9 @@ std::string GraphRefusal(const Problem& problem, const Resources& resources) {
     return "cuDNN's fused graph takes only relu";
   if (IsInteger(epilogue.out_type) && !(bare && epilogue.out_type == DType::kI32))
     return "cuDNN does not promise our rounding to integers";
-  // That release is reported to crash on it.
+  // cuDNN 9.4 crashes on it, and no later release is known to have the fix.
+  if (problem.type == DType::kI8 && epilogue.activation == Activation::kRelu)
+    return "cuDNN's fused graph is not trusted with int8 and relu";
   if (problem.type == DType::kI8 && !bare && GetCudnn().cudnnGetVersion() < 90500)
     return "fused int8 needs cuDNN 9.5";
   return "";

@@ -69,9 +69,11 @@ CONVXLA_DEVICE void Barrier() { __syncthreads(); }
 CONVXLA_DEVICE void AtomicAdd(unsigned long long* total, unsigned long long term) {
   atomicAdd(total, term);
 }
-CONVXLA_DEVICE long long Cycles() { return clock64(); }
 
 #ifdef __HIPCC_RTC__
+
+// On RDNA3 the cycle counter has only 20 bits. The wall clock ticks at about 100 MHz.
+CONVXLA_DEVICE long long Cycles() { return 20 * wall_clock64(); }
 
 CONVXLA_DEVICE float FromFloat16(Half bits) { return __builtin_bit_cast(_Float16, bits); }
 CONVXLA_DEVICE Half ToFloat16(float value) {
@@ -79,6 +81,8 @@ CONVXLA_DEVICE Half ToFloat16(float value) {
 }
 
 #else  // The rest is PTX.
+
+CONVXLA_DEVICE long long Cycles() { return clock64(); }
 
 // clang-format off
 CONVXLA_DEVICE float FromFloat16(Half bits) {

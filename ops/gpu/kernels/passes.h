@@ -38,11 +38,12 @@ struct Scan {
   }
 };
 
-// Holds a stream up.
+// Holds a stream up. A turn takes at least a cycle, so it ends even if the clock wraps or stands.
 struct Delay {
   using Arguments = long long;
   static CONVXLA_DEVICE void Run(Arguments cycles) {
-    for (const long long start = Cycles(); Cycles() - start < cycles;) continue;
+    const long long start = Cycles();
+    for (long long turns = 0; turns < cycles && Cycles() - start < cycles; ++turns) continue;
   }
 };
 

@@ -55,6 +55,8 @@ class Catalog::MiopenAlgorithm : public Algorithm {
     return refusal.empty() && !SolutionFor(problem) ? "MIOpen does not offer it here" : refusal;
   }
 
+  bool IsPlain(const Problem&) const override { return !traits().transform; }
+
   std::unique_ptr<Executable> Compile(const Problem& problem, const Resources&) const override {
     const Solution solution = SolutionFor(problem).value();
     const auto run = [=](const Operands& operands, void* scratch, Device& device) {
