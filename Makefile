@@ -26,7 +26,8 @@ wheel: $(VENV)/.wheel
 # TensorFlow's default for oneDNN depends on the processor, and changes the graphs that we are given.
 test: $(VENV)/.tests
 	$(BIN)/python pip_package/build_native.py //tests:libconvxla_testing.so //tests:libgpu_double.so
-	TF_ENABLE_ONEDNN_OPTS=1 $(BIN)/python $(PYTEST) $(ON_CPU)
+	$(BIN)/python $(PYTEST) $(ON_CPU) -m 'not both_onednn_settings'
+	TF_ENABLE_ONEDNN_OPTS=1 $(BIN)/python $(PYTEST) $(ON_CPU) -m both_onednn_settings
 	TF_ENABLE_ONEDNN_OPTS=0 $(BIN)/python $(PYTEST) $(ON_CPU) -m both_onednn_settings
 	$(BIN)/python tests/gpu_double/run.py $(PYTEST) tests/on_gpu
 
@@ -79,6 +80,7 @@ bench: build $(VENV)/.peers
 	$(BIN)/python -m benchmarks.precisions
 	$(BIN)/python -m benchmarks.precisions --training
 	$(BIN)/python -m benchmarks.serving
+	$(BIN)/python -m benchmarks.exactness
 	$(BIN)/python -m benchmarks.picker
 	$(BIN)/python -m benchmarks.features
 

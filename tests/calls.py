@@ -1,6 +1,7 @@
 """Runs test cases through the public functions, and scripts in fresh processes."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -79,6 +80,7 @@ def finish(process):
     finally:
         process.kill()
     assert process.returncode == 0, errors[-3000:]
+    assert not re.search(r"tf_convxla: (rewriting|patching|shortening).* failed", errors), errors
     return out, errors
 
 

@@ -6,7 +6,7 @@ import engine
 import pytest
 
 import tf_convxla
-from tf_convxla import _engine, autotune
+from tf_convxla import _engine, _failures, autotune
 
 
 @pytest.fixture(autouse=True)
@@ -22,6 +22,14 @@ def fresh_engine():
         strict=False,
         kept_filter_limit=256 << 20,
     )
+
+
+@pytest.fixture(autouse=True)
+def failures():
+    """A rewrite or patch that fails gives way to stock TensorFlow, whose results are right too."""
+    _failures.recent.clear()
+    yield _failures.recent
+    assert not _failures.recent
 
 
 @pytest.fixture(params=engine.ALL_INSTRUCTION_SETS)

@@ -21,8 +21,8 @@ def conv(x, w=W):
     return tf.nn.conv2d(x, w, 1, "SAME")
 
 
-def on_and_off(function, *arguments):
-    """Checks that the values agree, and gives the problems that ran on the engine."""
+def on_and_off(function, *arguments, is_rewritten=True):
+    """Checks that the values agree and that the engine ran, and gives the problems it tuned."""
     tf_convxla.disable()
     autotune.clear()
     expected = function(*arguments)
@@ -31,6 +31,7 @@ def on_and_off(function, *arguments):
     for a, b in zip(tf.nest.flatten(function(*arguments)), tf.nest.flatten(expected), strict=True):
         assert a.dtype == b.dtype
         assert_close(a, b, "i32" if a.dtype.is_integer else "f32")
+    assert (autotune.stats().runs > 0) == is_rewritten
     return [record.problem for record in autotune.results()]
 
 

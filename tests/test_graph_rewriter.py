@@ -150,10 +150,12 @@ def test_an_add_that_turns_out_to_broadcast(mode):
         ((1, 1, 1, 1, 6), (6, 1)),
         ((0, 1, 1, 1, 1), ()),
     ]:
-        problems = on_and_off(
-            function, X, *constants([random.standard_normal(shape).astype("f") for shape in (a, b)])
+        on_and_off(
+            function,
+            X,
+            *constants([random.standard_normal(shape).astype("f") for shape in (a, b)]),
+            is_rewritten=0 not in a,
         )
-        assert problems or 0 in a
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"ncompatible|broadcasting"):
         function(X, tf.ones([5]), tf.ones([]))
 
@@ -288,10 +290,20 @@ def test_saved_files_never_change_and_loaded_ones_are_rewritten(tmp_path):
     assert len(on_and_off(loaded.serve, X)) == 2
 
 
-def test_a_rule_that_throws_leaves_the_graph_as_it_was(monkeypatch):
+def test_a_rule_that_throws_leaves_the_graph_as_it_was(monkeypatch, failures):
     monkeypatch.setattr(routing, "_fold_padding", lambda *_: 1 / 0)
     with pytest.warns(UserWarning, match="ZeroDivisionError"):
-        assert on_and_off(tf.function(conv), X) == []
+        on_and_off(tf.function(conv), X, is_rewritten=False)
+    assert "ZeroDivisionError" in failures.pop()
+
+
+@pytest.mark.parametrize("mode", COMPILED)
+def test_edits_that_do_not_apply_leave_the_graph_as_it_was(mode, monkeypatch, failures):
+    edits = tf.compat.v1.GraphDef(node=[tf.compat.v1.NodeDef(name="new", op="NoSuchOp")])
+    monkeypatch.setattr(driver.Rewriter, "run", lambda *_, **__: edits)
+    with pytest.warns(UserWarning, match="NoSuchOp"):
+        on_and_off(MODES[mode](conv), X, is_rewritten=False)
+    assert "NoSuchOp" in failures.pop()
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,7 @@ def test_random_general_convolutions():
             batch_group_count=batch_groups,
         )
         # Before the pass sees them, XLA turns batch groups into one more spatial dimension.
-        assert on_and_off(*call) or (rank == 3 and batch_groups > 1), seed
+        on_and_off(*call, is_rewritten=rank < 3 or batch_groups == 1)
 
 
 @pytest.mark.parametrize("rank", [1, 2, 3])
@@ -143,6 +143,5 @@ def test_grouped_input_gradient():
 
 
 def test_what_matches_nothing_stays_with_xla():
-    assert (
-        on_and_off(*general(np.random.default_rng(0), [1, 3, 3, 3, 3, 2], [2, 2, 2, 2, 2, 2])) == []
-    )
+    call = general(np.random.default_rng(0), [1, 3, 3, 3, 3, 2], [2, 2, 2, 2, 2, 2])
+    on_and_off(*call, is_rewritten=False)

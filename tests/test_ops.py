@@ -263,3 +263,13 @@ def test_32_convolutions_at_once_after_a_late_import(threads):
         """,
         threads,
     )
+
+
+def test_subnormal_results_are_flushed_on_a_thread_of_the_user_s_too():
+    x, w = np.full((8, 64, 64, 32), 1e-20, "f"), np.full((1, 1, 32, 32), 1e-21, "f")
+    config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=-1)
+    with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as session:
+        given = tf.compat.v1.placeholder("float32", x.shape)
+        y = tf_convxla.conv2d(given, w, 1, "SAME")
+        for _ in range(5):
+            assert not session.run(y, {given: x}).any()

@@ -156,7 +156,7 @@ def test_a_padded_conv3d_keeps_its_padding(pairs, has_bias):
 
 def test_a_conv3d_that_pads_twice_gives_what_stock_gives():
     function = tf.function(lambda v: conv3d(tf.pad(v, [[0, 0], *[[1, 1]] * 3, [0, 0]]), "SAME"))
-    assert bool(on_and_off(function, VOLUME)) != IsMklEnabled()
+    on_and_off(function, VOLUME, is_rewritten=not IsMklEnabled())
 
 
 def given(*shape):

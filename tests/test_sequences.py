@@ -41,7 +41,7 @@ def test_branches_and_values_that_are_wanted_outside():
         return first, tf.nn.max_pool2d(second, 2, 2, "SAME"), tf.reverse(second, [1])
 
     for shape in ((2, 9, 7, 8), (1, 4, 30, 8), (0, 9, 7, 8)):
-        on_and_off(function, normal(*shape))
+        on_and_off(function, normal(*shape), is_rewritten=0 not in shape)
     assert sequences(function, normal(2, 9, 7, 8)) == 1
 
 

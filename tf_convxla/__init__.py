@@ -7,7 +7,7 @@
 from tf_convxla import _library  # noqa: F401
 
 # isort: split
-from tf_convxla import _converters, _gradients, _vectorization, autotune, layers  # noqa: F401
+from tf_convxla import _gradients, _vectorization, autotune, layers  # noqa: F401
 from tf_convxla._convolution import (
     conv1d,
     conv2d,
@@ -19,6 +19,8 @@ from tf_convxla._convolution import (
 )
 from tf_convxla._export import stock_ops
 from tf_convxla._fused import fused_conv2d
+from tf_convxla._patches import converters as _converters  # noqa: F401
+from tf_convxla._patches import dlpack as _dlpack  # noqa: F401
 from tf_convxla._quantize.quantize import quantize
 from tf_convxla._rewriter.explain import explain
 from tf_convxla._rewriter.switch import disable, enable, is_enabled

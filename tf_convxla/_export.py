@@ -3,27 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
-import functools
 from collections.abc import Iterator
-from typing import Any
 
-from tensorflow.python.eager.polymorphic_function import function_context
+from tf_convxla._patches import traces
 
-_active = contextvars.ContextVar("tf_convxla.stock_ops", default=False)
-is_active = _active.get
-
-
-@functools.cache
-def _separate_traces() -> None:
-    """Makes the mode part of the key under which every tf.function caches its traces."""
-    original = function_context.make_function_context
-
-    def make_function_context(*arguments: Any, **keywords: Any) -> Any:
-        key = original(*arguments, **keywords)
-        return key._replace(context=(key.context, "stock_ops")) if is_active() else key
-
-    function_context.make_function_context = make_function_context
+is_active = traces.in_stock_ops.get
 
 
 @contextlib.contextmanager
@@ -33,9 +17,9 @@ def stock_ops() -> Iterator[None]:
     Export a model here for it to load without the package, or to convert to TFLite. Functions that
     were traced before are traced again, and their earlier traces stay in use outside.
     """
-    _separate_traces()
-    token = _active.set(True)
+    traces.KEY.apply()
+    token = traces.in_stock_ops.set(True)
     try:
         yield
     finally:
-        _active.reset(token)
+        traces.in_stock_ops.reset(token)

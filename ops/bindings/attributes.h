@@ -79,6 +79,7 @@ struct Attributes {
         type(ToDType(Attribute<tf::DataType>(context, "T"))),
         algorithm(Attribute<std::string>(context, "algorithm")),
         tensor_cores(Attribute<bool>(context, "tensor_cores")) {
+    context->GetAttr("_convxla_one_batch", &one_batch).IgnoreError();
     if (kind != Kind::kFused) return;
     epilogue.activation = ParseActivation(Attribute<std::string>(context, "activation"));
     epilogue.out_type = ToDType(Attribute<tf::DataType>(context, "out_type"));
@@ -89,7 +90,14 @@ struct Attributes {
     slope += Attribute<float>(context, "negative_slope_remainder");
   }
 
+  // Of the image that a bare op reads: its input, or for an input gradient the output's gradient.
+  void RequireBatches(const Shape& image) const {
+    if (one_batch) RequireRank("the input", image, geometry.rank() + 2);
+  }
+
   Geometry geometry;
+  // The rewriter sets this, as a stock op takes only one batch dimension.
+  bool one_batch = false;
   DType type = DType::kF32;
   std::string algorithm;
   bool tensor_cores = true;

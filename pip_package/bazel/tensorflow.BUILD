@@ -18,6 +18,7 @@ cc_library(
         ["include/%s/**" % folder for folder in [
             "Eigen",
             "absl",
+            "external/dlpack",
             "external/farmhash_archive",
             "external/highwayhash",
             "google",

@@ -48,7 +48,7 @@ def _own_steps(node: Node) -> list[str]:
 
 class Rewriter:
     def __init__(self, description: Any, scope: Scope, use_gpu: bool) -> None:
-        self._graph, self._scope, self._use_gpu = Graph(description), scope, use_gpu
+        self._description, self._scope, self._use_gpu = description, scope, use_gpu
         self._findings: dict[str, Finding] = {}
         self._order: list[str] = []
 
@@ -57,7 +57,31 @@ class Rewriter:
         return [self._findings[name] for name in self._order if name in self._findings]
 
     def run(self, explains: bool = False) -> Any:
-        """The edits, or None if there is nothing to do."""
+        """The edits, or None if there is nothing to do.
+
+        If the engine cannot plan a group, it starts again and leaves that group's nodes alone: at
+        first all but the convolution, and then that too.
+        """
+        refused: dict[str, str] = {}
+        convolutions = {
+            node.name
+            for node in self._description.node
+            if node.op in convolution.STOCK_OPS or node.op.endswith("PartitionedCall")
+        }
+        while True:
+            self._graph, self._findings = Graph(self._description), {}
+            for node in self._graph.nodes:
+                node.why_refused = refused.get(node.name, "")
+            edits = self._apply_rules(explains)
+            if not self._graph.unplannable:
+                return edits
+            before = set(refused)
+            for origins, reason in self._graph.unplannable:
+                if not (new := origins - before):
+                    raise RuntimeError(f"the rules take what they were to leave alone: {reason}")
+                refused |= dict.fromkeys(new - convolutions or new, reason)
+
+    def _apply_rules(self, explains: bool) -> Any:
         graph = self._graph
         if graph.functions:
             calls.inline_compiled_convolutions(graph)
@@ -151,6 +175,9 @@ class Rewriter:
             graph.settle()
         if trains:
             sweeps.fuse(graph)
+        for node in graph.nodes:
+            if node.op == "ConvxlaRegion" and "program" not in node.attr:
+                graph.unplannable.append((node.origins, f"no group takes {node.name}"))
 
     def _explain(self, regions: Regions) -> None:
         for node in filter(_is_ours, self._graph.nodes):

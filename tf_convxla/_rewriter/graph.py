@@ -66,6 +66,8 @@ class Node:
         self.is_spare = False  # It is to go once nothing uses it.
         # What it computes, if it is no op of TensorFlow's and so must end up in a region.
         self.formula: Step | None = None
+        self.origins = {self.name}  # The names of the given nodes whose work it does.
+        self.why_refused = ""  # Why the engine could not plan a group that it was in.
 
     @property
     def shape(self) -> Shape:
@@ -73,6 +75,8 @@ class Node:
 
     @property
     def device_type(self) -> str:
+        if "_convxla_remote" in self.attr:
+            return "device of another process"
         return self.device.rpartition("device:")[2].partition(":")[0].removeprefix("XLA_")
 
     def get(self, name: str, default: Any = None) -> Any:
@@ -96,7 +100,7 @@ class Node:
 
     def may_be_taken(self, *known: str) -> bool:
         """Every rule asks this, naming the attributes that it reads or knows to be harmless."""
-        return not self.unknown_attributes(*known)
+        return not self.why_refused and not self.unknown_attributes(*known)
 
     def predecessors(self) -> list[Node]:
         return [value.node for value in self.inputs] + self.controls
@@ -146,6 +150,8 @@ class Graph:
                 None if shape.unknown_rank else tuple([size.size for size in shape.dim])
                 for shape in node.attr["_convxla_shapes"].list.shape
             ]
+        # The origins of each new node that the engine cannot plan, and why.
+        self.unplannable: list[tuple[set[str], str]] = []
         self._names = set(named)
         self._given = {node: (node.inputs, node.controls) for node in self.nodes}
         self._added: dict[Node, list[Node]] = collections.defaultdict(list)
@@ -176,7 +182,9 @@ class Graph:
             _set_attribute(definition.attr[key], value)
         node = Node(definition)
         node.inputs = list(inputs)
+        node.origins = set(before.origins)
         for other in taken:
+            node.origins |= other.origins
             node.controls += other.controls
             other.is_spare = True
         self._added[before].append(node)

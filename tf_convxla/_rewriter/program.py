@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import math
 import struct
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ GRADIENT_HEADS = (
     *("max_pool_gradient", "average_pool_gradient"),
 )
 HEADS = ("convolution", "dense", "max_pool", "average_pool", "mean", *GRADIENT_HEADS)
+SUMS = ("sum", "average")
 DTYPES = {
     "f32": tf.float32,
     "f64": tf.float64,
@@ -54,6 +56,35 @@ def apply(name: str, *arguments: Step | float) -> Step:
     type = next(step.type for step in reversed(arguments) if isinstance(step, Step))
     steps = (a if isinstance(a, Step) else Step("constant", type, (), (a,)) for a in arguments)
     return Step(name, type, tuple(steps))
+
+
+class ShapeRule(enum.IntEnum):
+    """For an op that does not broadcast. As in ops/core/program.h."""
+
+    SAME = 0
+    CHANNELS = 1
+    CHANNELS_AFTER_ONES = 2
+
+
+def exact(formula: Step) -> Step:
+    """The same for an op whose operands must all have one shape."""
+    arguments = tuple(map(exact, formula.arguments))
+    meet = len(arguments) > 1 and all(a.name != "constant" for a in arguments[:2])
+    numbers = (int(ShapeRule.SAME),) if meet else formula.numbers
+    return formula._replace(arguments=arguments, numbers=numbers)
+
+
+def by_channel(
+    name: str, x: Step, index: int, trailing: int, rule: ShapeRule = ShapeRule.CHANNELS
+) -> Step:
+    """An operation on x and an input that must have a value for each of its channels.
+
+    So many dimensions come after the channels.
+    """
+    vector = operand(index, x.type)
+    if trailing:
+        vector = Step("spread", x.type, (tensor(index, x.type),), (trailing,))
+    return Step(name, x.type, (x, vector), (int(rule), trailing))
 
 
 def cast(step: Step, type: str) -> Step:

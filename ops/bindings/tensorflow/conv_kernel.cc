@@ -60,6 +60,7 @@ class BareKernel : public ConvKernel {
     Shape shapes[3];
     for (int i = 0; i < context->num_inputs(); ++i) shapes[i] = ShapeOrSizes(context, i);
     auto& [input, filter, output] = shapes;
+    attributes_.RequireBatches(kKind == Kind::kBackwardInput ? output : input);
     if (kKind == Kind::kBackwardInput) input = InputShape(geometry, input, filter, output);
     const Problem problem = MakeProblem(kKind, attributes_.type, geometry, input, filter,
                                         sizes_at < 0 ? nullptr : &output);

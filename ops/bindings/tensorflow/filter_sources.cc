@@ -16,7 +16,7 @@ namespace {
 namespace tf = ::tensorflow;
 
 // Their buffers can travel on to other graphs and to eager code, so these hold for the process.
-std::atomic<bool> reference_variables_seen{false}, in_place_ops_seen{false};
+std::atomic<bool> reference_variables_seen{false}, may_miss_writes{false};
 
 bool HasKnownSource(const tf::Node* node, int input) {
   constexpr absl::string_view kViews[] = {"Identity", "Reshape", "ExpandDims",   "Squeeze",
@@ -41,7 +41,7 @@ class FilterSourcePass : public tf::GraphOptimizationPass {
       if (absl::StartsWith(op, "Convxla")) ours.push_back(node);
       trains |= absl::StrContains(op, "BackpropFilter");
       fused |= op == "ConvxlaRegion" || op == "ConvxlaQuantized" || absl::EndsWith(op, "Sweeps");
-      if (absl::StartsWith(op, "Inplace")) in_place_ops_seen = true;
+      if (absl::StartsWith(op, "Inplace")) may_miss_writes = true;
       if (absl::c_any_of(node->output_types(), tf::IsRefType)) reference_variables_seen = true;
     }
     for (tf::Node* node : ours) {
@@ -99,7 +99,10 @@ bool IsPrivateNumpyCopy(const tf::TensorBuffer& buffer) {
 
 }  // namespace
 
-bool TrustsBuffers() { return !in_place_ops_seen; }
+bool TrustsBuffers() { return !may_miss_writes; }
+
+// For when exports cannot be watched.
+extern "C" void convxla_trust_no_buffers() { may_miss_writes = true; }
 
 std::optional<FilterBuffer> TrustedBuffer(const tf::Tensor& filter, bool known_source) {
   if (!TrustsBuffers() || (reference_variables_seen && !known_source)) return std::nullopt;
@@ -108,9 +111,11 @@ std::optional<FilterBuffer> TrustedBuffer(const tf::Tensor& filter, bool known_s
   tf::TensorBuffer* const root = buffer->root_buffer();
   if (!root->OwnsMemory() && !IsPrivateNumpyCopy(*root)) return std::nullopt;
   return FilterBuffer{
-      root, [](void* held) { static_cast<tf::TensorBuffer*>(held)->Ref(); },
+      root,
+      [](void* held) { static_cast<tf::TensorBuffer*>(held)->Ref(); },
       [](void* held) { static_cast<tf::TensorBuffer*>(held)->Unref(); },
-      [](void* held) { return static_cast<tf::TensorBuffer*>(held)->RefCountIsOne(); }};
+      [](void* held) { return static_cast<tf::TensorBuffer*>(held)->RefCountIsOne(); },
+      {root->data(), root->size()}};
 }
 
 }  // namespace convxla

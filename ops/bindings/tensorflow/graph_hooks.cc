@@ -4,17 +4,21 @@
 #include <atomic>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "ops/bindings/attributes.h"
+#include "ops/bindings/tensorflow/eager_functions.h"
 #include "ops/bindings/tensorflow/graph_edits.h"
+#include "ops/bindings/tensorflow/kernel_state.h"
 #include "ops/bindings/tensorflow/python_calls.h"
 #include "tensorflow/compiler/jit/xla_kernel_creator.h"
+#include "tensorflow/core/common_runtime/device_set.h"
 #include "tensorflow/core/common_runtime/function.h"
 #include "tensorflow/core/common_runtime/function_def_utils.h"
 #include "tensorflow/core/common_runtime/optimization_registry.h"
@@ -31,6 +35,8 @@ using Rewriter = void (*)(const char* graph, size_t size, int scope, void* reply
 std::atomic<Rewriter> rewriter{nullptr};
 // While this is set, the thread's graphs are shown to it and are not run.
 thread_local Rewriter explainer = nullptr;
+// Is told why a graph runs as it is, where the fault is on this side.
+std::atomic<void (*)(const char* reason)> failure_listener{nullptr};
 
 // The rewriter is shown functions up to this size with the graph that calls them.
 constexpr int kSmallFunctionNodes = 16;
@@ -43,10 +49,7 @@ bool IsConvolution(absl::string_view op) {
          absl::StartsWith(op, "ConvxlaConv") || op == "ConvxlaFusedConv";
 }
 
-bool HasConvolution(const tf::FunctionDef& function) {
-  return absl::c_any_of(function.node_def(),
-                        [](const auto& node) { return IsConvolution(node.op()); });
-}
+bool Convolves(const tf::NodeDef& node) { return IsConvolution(node.op()); }
 
 bool MustCompile(const tf::NodeDef& node) {
   bool must = false;
@@ -57,8 +60,10 @@ bool MustCompile(const tf::NodeDef& node) {
 // name, so XLA, which caches executables by name, compiles it even if it already ran.
 class Rewriting {
  public:
-  Rewriting(Rewriter rewrite, tf::FunctionLibraryDefinition& library)
-      : rewrite_(rewrite), library_(library) {}
+  // `remote` are the devices of other processes, which may not have our ops.
+  Rewriting(Rewriter rewrite, tf::FunctionLibraryDefinition& library,
+            std::set<std::string> remote = {})
+      : rewrite_(rewrite), library_(library), remote_(std::move(remote)) {}
 
   // Returns whether it changed.
   bool RewriteGraph(tf::Graph& graph, Scope scope, const std::string& device) {
@@ -67,7 +72,7 @@ class Rewriting {
     tf::GraphDef calls;
     for (const tf::Node* node : graph.op_nodes()) {
       const std::optional<Scope> inner = ScopeOfCallees(*node, scope);
-      if (!inner) continue;
+      if (!inner || remote_.count(node->assigned_device_name())) continue;
       tf::NodeDef call = Outline(*node);
       if (!Redirect(call, *inner, scope == kWholeGraph ? call.device() : device)) continue;
       if (const tf::FunctionDef* callee = library_.Find(call.op()))
@@ -120,11 +125,16 @@ class Rewriting {
           node->IsPartitionedCall() ? node->attrs().Find("f") : nullptr;
       const tf::FunctionDef* const function =
           callee ? library_.Find(callee->func().name()) : nullptr;
-      if (function && function->node_def_size() <= kSmallFunctionNodes && HasConvolution(*function))
+      if (function && function->node_def_size() <= kSmallFunctionNodes &&
+          absl::c_any_of(function->node_def(), Convolves))
         Check(small.AddFunctionDef(*function));
     }
     if (!convolves && small.num_functions() == 0) return std::nullopt;
-    const std::string request = Describe(graph, small, device).SerializeAsString();
+    tf::GraphDef description = Describe(graph, small, device);
+    for (tf::NodeDef& node : *description.mutable_node()) {
+      if (remote_.count(node.device())) (*node.mutable_attr())["_convxla_remote"].set_b(true);
+    }
+    const std::string request = description.SerializeAsString();
     std::optional<std::string> reply;
     CallPython([&] { rewrite_(request.data(), request.size(), scope, &reply); });
     if (!reply) return std::nullopt;
@@ -138,7 +148,7 @@ class Rewriting {
     if (!function || function->signature().attr_size() > 0) return name;
     // It is there already if the function calls itself.
     const auto [known, is_new] = callees_.try_emplace({name, scope, device}, name);
-    if (!is_new || !ReachesConvolution(*function)) return known->second;
+    if (!is_new || !Reaches(library_, *function, Convolves)) return known->second;
     std::unique_ptr<tf::FunctionBody> body;
     Check(tf::FunctionDefToBodyHelper(*function, {}, &library_, &body));
     if (!RewriteGraph(*body->graph, scope, device)) return name;
@@ -155,21 +165,16 @@ class Rewriting {
     const std::string new_name =
         absl::StrCat(name, "_convxla_", absl::Hex(tf::FunctionDefHash(copy)));
     copy.mutable_signature()->set_name(new_name);
-    if (!library_.Contains(new_name))
+    if (!library_.Contains(new_name)) {
       Check(library_.AddFunctionDef(copy, *library_.GetStackTraces(name)));
+      RemoveWithOriginal(library_, name, new_name);
+    }
     return known->second = new_name;
-  }
-
-  bool ReachesConvolution(const tf::FunctionDef& function) const {
-    if (HasConvolution(function)) return true;
-    const tf::FunctionLibraryDefinition reachable = library_.ReachableDefinitions(function);
-    return absl::c_any_of(reachable.ListFunctionNames(), [&](const std::string& name) {
-      return HasConvolution(*reachable.Find(name));
-    });
   }
 
   const Rewriter rewrite_;
   tf::FunctionLibraryDefinition& library_;
+  const std::set<std::string> remote_;
   std::map<std::tuple<std::string, Scope, std::string>, std::string> callees_;
 };
 
@@ -177,7 +182,7 @@ class Rewriting {
 template <class Body>
 void WarnIfItFails(Body body) {
   if (const absl::Status status = AsStatus(body); !status.ok())
-    LOG(WARNING) << "tf_convxla: running a graph as it is, because rewriting it failed: " << status;
+    CallPython([&] { failure_listener.load()(std::string(status.message()).c_str()); });
 }
 
 class GraphPass : public tf::GraphOptimizationPass {
@@ -185,8 +190,13 @@ class GraphPass : public tf::GraphOptimizationPass {
   absl::Status Run(const tf::GraphOptimizationPassOptions& options) override {
     const Rewriter rewrite = explainer ? explainer : rewriter.load();
     if (!rewrite || !options.graph || !options.flib_def) return absl::OkStatus();
+    std::set<std::string> remote;
+    for (const tf::Device* device :
+         options.device_set ? options.device_set->devices() : std::vector<tf::Device*>()) {
+      if (!device->IsLocal()) remote.insert(device->name());
+    }
     WarnIfItFails([&] {
-      Rewriting(rewrite, *options.flib_def).RewriteGraph(**options.graph, kWholeGraph, "");
+      Rewriting(rewrite, *options.flib_def, remote).RewriteGraph(**options.graph, kWholeGraph, "");
     });
     return explainer ? absl::AbortedError("tf_convxla has explained this graph") : absl::OkStatus();
   }
@@ -195,11 +205,19 @@ class GraphPass : public tf::GraphOptimizationPass {
 // Before XLA's clustering and oneDNN's own rewrite.
 REGISTER_OPTIMIZATION(tf::OptimizationPassRegistry::POST_REWRITE_FOR_EXEC, 0, GraphPass);
 
-class RewritingKernelCreator : public tf::XlaKernelCreator {
+// TensorFlow has room for one creator of kernels, which is XLA's. This one takes its place.
+class KernelCreator : public tf::XlaKernelCreator {
  public:
+  bool CanCreateKernel(const tf::FunctionLibraryRuntime& runtime,
+                       const std::shared_ptr<const tf::NodeProperties>& node) const override {
+    return XlaKernelCreator::CanCreateKernel(runtime, node) || NeedsLastingKernel(node->node_def);
+  }
+
   absl::Status CreateKernel(tf::FunctionLibraryRuntime* runtime,
                             const std::shared_ptr<const tf::NodeProperties>& call,
                             std::unique_ptr<tf::OpKernel>* kernel) const override {
+    if (NeedsLastingKernel(call->node_def))
+      return AsStatus([&] { *kernel = MakeLastingKernel(*runtime, call); });
     std::shared_ptr<const tf::NodeProperties> redirected = call;
     if (const Rewriter rewrite = rewriter) {
       // The library has a lock of its own, and functions are added to it all the time.
@@ -215,14 +233,23 @@ class RewritingKernelCreator : public tf::XlaKernelCreator {
   }
 };
 
+[[maybe_unused]] const bool kCreatorIsSet =
+    (tf::RegisterDefaultCustomKernelCreator(new KernelCreator), true);
+
 }  // namespace
 
-extern "C" void convxla_set_graph_rewriter(Rewriter function) {
-  static std::once_flag once;
-  if (function)
-    std::call_once(once,
-                   [] { tf::RegisterDefaultCustomKernelCreator(new RewritingKernelCreator); });
-  rewriter = function;
+extern "C" void convxla_set_failure_listener(void (*listener)(const char*)) {
+  failure_listener = listener;
+}
+
+extern "C" void convxla_set_graph_rewriter(Rewriter function) { rewriter = function; }
+
+// Has what convolves come to the hooks again. Gives the names of the functions that cannot, between
+// spaces.
+extern "C" const char* convxla_forget_instances() {
+  thread_local std::string spared;
+  spared = absl::StrJoin(ForgetInstances(Convolves), " ");
+  return spared.c_str();
 }
 
 extern "C" void convxla_set_thread_explainer(Rewriter function) { explainer = function; }

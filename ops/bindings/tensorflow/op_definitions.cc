@@ -308,6 +308,9 @@ REGISTER_OP("ConvxlaUnbundle")
       return absl::OkStatus();
     });
 
+// enable() and disable() run this. It is in no graph.
+REGISTER_OP("ConvxlaCacheWitness").SetIsStateful().SetShapeFn(tf::shape_inference::NoOutputs);
+
 // autotune.save() runs this. It is in no graph.
 REGISTER_OP("ConvxlaTimePostponed").SetIsStateful().SetShapeFn([](InferenceContext*) {
   return absl::OkStatus();

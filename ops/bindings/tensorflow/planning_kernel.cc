@@ -3,6 +3,7 @@
 #include "ops/bindings/tensorflow/filter_sources.h"
 #include "ops/engine/engine.h"
 #include "tsl/platform/cpu_info.h"
+#include "tsl/platform/denormal.h"
 #include "tsl/profiler/lib/traceme.h"
 #include "xla/stream_executor/stream.h"
 #include "xla/tsl/platform/threadpool.h"
@@ -46,7 +47,8 @@ std::unique_ptr<Device> CpuDeviceOf(tf::OpKernelContext* context) {
   const auto schedule = [pool = workers->workers](std::function<void()> task) {
     pool->Schedule(std::move(task));
   };
-  return MakeCpuDevice({workers->num_threads, schedule}, AllocatorOf(context));
+  return MakeCpuDevice({workers->num_threads, schedule, workers->workers->AsEigenThreadPool()},
+                       AllocatorOf(context));
 }
 
 PlanningKernel::PlanningKernel(tf::OpKernelConstruction* context)
@@ -71,6 +73,8 @@ void PlanningKernel::Compute(tf::OpKernelContext* context) {
   if (runs_in_turn_ && TraceMe::Active(tsl::profiler::kInfo) &&
       !TraceMe::Active(tsl::profiler::kVerbose))
     trace.emplace([&] { return TraceString(*context, /*verbose=*/false); }, tsl::profiler::kInfo);
+  // As TensorFlow's own threads do. A session may run its ops on a thread of the user's.
+  const tsl::port::ScopedFlushDenormal flush;
   const absl::Status status = AsStatus([&] { Run(context, *PlannedFor(context)); });
   if (!status.ok()) context->SetStatus(status);
 }
@@ -98,9 +102,13 @@ std::shared_ptr<const PlanningKernel::Planned> PlanningKernel::PlannedFor(
       key.push_back(input.dim_size(dimension));
   }
   for (const auto& [input, name] : sizes_inputs_) AppendSizes(context->input(input), name, key);
-  const std::lock_guard<std::mutex> lock(mutex_);
+  std::unique_lock<std::mutex> lock(mutex_);
   if (const auto* known = planned_.Find(key)) return *known;
-  const std::shared_ptr<const Planned> planned = Plan(context, timing_);
+  // Requests of known shapes go on meanwhile. If two plan the same shapes, the first plan stays.
+  const Timing timing = timing_;
+  lock.unlock();
+  const std::shared_ptr<const Planned> planned = Plan(context, timing);
+  lock.lock();
   timing_ = std::max(timing_, Timing::kNewLayersAtOnce);
   return planned_.Insert(key, planned);
 }

@@ -22,6 +22,8 @@ namespace {
 // left alone for twice as many calls as the last time, so that its updates stay in place.
 constexpr int kHitsThatPay = 2, kMostPatience = 1024;
 
+ByteRange MemoryOf(const tf::Tensor& tensor) { return {tensor.data(), tensor.TotalBytes()}; }
+
 class WeightsKernel : public tf::OpKernel {
  public:
   explicit WeightsKernel(tf::OpKernelConstruction* context)
@@ -38,6 +40,7 @@ class WeightsKernel : public tf::OpKernel {
             values_[outputs_[i]].is_output = true;
           }
         }));
+    registration_ = RegisterKeeper([this](ByteRange memory) { Forget(memory); });
   }
 
   void Compute(tf::OpKernelContext* context) override {
@@ -65,6 +68,16 @@ class WeightsKernel : public tf::OpKernel {
     bool changed = false, steady = true, needed = false, kept = false;
     int hits = 0, patience = 0, wait = 0;  // Of a read.
   };
+
+  // A result that has been handed out may be written too, and not only a variable.
+  void Forget(ByteRange memory) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    for (Value& value : values_) {
+      if (!value.tensor || !MemoryOf(*value.tensor).Overlaps(memory)) continue;
+      value.tensor.reset();
+      settled_room_ = -1;
+    }
+  }
 
   tf::DataType TypeOf(size_t index) const {
     Require(index < values_.size(), "there is no value ", index);
@@ -166,7 +179,8 @@ class WeightsKernel : public tf::OpKernel {
     }
     read.hits = 0;
     read.kept = read.steady = read.is_argument && may_hold && read.wait == 0 &&
-                              TrustedBuffer(*now, /*known_source=*/true);
+                              TrustedBuffer(*now, /*known_source=*/true) &&
+                              !IsExported(MemoryOf(*now));
     read.wait = std::max(read.wait - 1, 0);
     read.tensor = std::move(now);
   }
@@ -236,6 +250,7 @@ class WeightsKernel : public tf::OpKernel {
   std::vector<int> passing_;  // The values that this call does not keep.
   // While every derived output is kept, the limit under which that was decided.
   int64_t settled_room_ = -1;
+  std::shared_ptr<void> registration_;  // Last, so that it ends first.
 };
 
 REGISTER_KERNEL_BUILDER(Name("ConvxlaWeights").Device(tf::DEVICE_CPU), WeightsKernel);

@@ -117,14 +117,16 @@ ffi::Error AsFfiError(Body body) {
   return error;
 }
 
-ffi::Error OnCpu(ffi::ThreadPool pool, ffi::RemainingArgs arguments,
+ffi::Error OnCpu(ffi::ThreadPool pool, ffi::Context context, ffi::RemainingArgs arguments,
                  ffi::Result<ffi::AnyBuffer> result, ffi::Result<ffi::AnyBuffer> scratch,
                  ffi::Dictionary attributes) {
   return AsFfiError([&] {
     const auto schedule = [&](std::function<void()> task) { pool.Schedule(std::move(task)); };
     const int threads = static_cast<int>(std::max<int64_t>(pool.num_threads(), 1));
+    const void* const identity =
+        hooks.pool_identity ? hooks.pool_identity(context.api(), context.ctx()) : nullptr;
     Execute({arguments, *result, *scratch, attributes},
-            *MakeCpuDevice({threads, schedule}, nullptr));
+            *MakeCpuDevice({threads, schedule, identity}, nullptr));
   });
 }
 
@@ -145,6 +147,7 @@ ffi::Error OnGpu(void* stream, ffi::Context context, ffi::ScratchAllocator memor
 XLA_FFI_DEFINE_HANDLER(kCpuHandler, OnCpu,
                        ffi::Ffi::Bind()
                            .Ctx<ffi::ThreadPool>()
+                           .Ctx()
                            .RemainingArgs()
                            .Ret<ffi::AnyBuffer>()
                            .Ret<ffi::AnyBuffer>()

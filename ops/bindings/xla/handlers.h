@@ -11,13 +11,15 @@ extern "C" {
 XLA_FFI_Error* convxla_xla_cpu(XLA_FFI_CallFrame* frame);
 XLA_FFI_Error* convxla_xla_gpu(XLA_FFI_CallFrame* frame);
 
-// What a framework knows and XLA's C interface does not. Either may be null.
+// What a framework knows and XLA's C interface does not. Any may be null.
 struct ConvxlaXlaHooks {
   // Determinism can be switched on after a call was compiled, so the handlers ask each time.
   bool (*is_deterministic)(bool on_gpu);
   // For a call's GPU. Unlike that interface, it does not wait for memory that is short, and it
   // frees before the call ends.
   convxla::Allocator (*allocator)(const XLA_FFI_Api* api, void* call_context);
+  // As ThreadPool::identity, for a call on the CPU.
+  const void* (*pool_identity)(const XLA_FFI_Api* api, void* call_context);
 };
 // Before any call.
 void convxla_set_xla_hooks(ConvxlaXlaHooks hooks);

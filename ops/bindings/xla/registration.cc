@@ -1,8 +1,11 @@
 // Makes the handlers known to TensorFlow's XLA, and TensorFlow known to them.
+#define EIGEN_USE_THREADS
+
 #include "ops/bindings/attributes.h"
 #include "ops/bindings/xla/custom_call.h"
 #include "ops/bindings/xla/handlers.h"
 #include "tensorflow/core/util/determinism.h"
+#include "unsupported/Eigen/CXX11/Tensor"
 #include "xla/debug_options_flags.h"
 #include "xla/ffi/api/c_api_internal.h"
 #include "xla/ffi/api/ffi.h"
@@ -41,11 +44,19 @@ Allocator AllocatorOf(const XLA_FFI_Api* api, void* call_context) {
   };
 }
 
+const void* PoolIdentity(const XLA_FFI_Api* api, void* call_context) {
+  const auto context = static_cast<decltype(XLA_FFI_CallFrame::ctx)>(call_context);
+  void* found = nullptr;
+  Require(!api->internal_api->XLA_FFI_INTERNAL_IntraOpThreadPool_Get(context, &found),
+          "XLA has no thread pool for the call");
+  return found ? static_cast<const Eigen::ThreadPoolDevice*>(found)->getPool() : nullptr;
+}
+
 XLA_FFI_REGISTER_HANDLER(xla::ffi::GetXlaFfiApi(), kCustomCallTarget, "Host", convxla_xla_cpu);
 XLA_FFI_REGISTER_HANDLER(xla::ffi::GetXlaFfiApi(), kCustomCallTarget, "CUDA", convxla_xla_gpu);
 XLA_FFI_REGISTER_HANDLER(xla::ffi::GetXlaFfiApi(), kCustomCallTarget, "ROCM", convxla_xla_gpu);
 [[maybe_unused]] const bool kHooksAreSet =
-    (convxla_set_xla_hooks({IsDeterministic, AllocatorOf}), true);
+    (convxla_set_xla_hooks({IsDeterministic, AllocatorOf, PoolIdentity}), true);
 
 }  // namespace
 }  // namespace convxla

@@ -211,6 +211,7 @@ class BareKernel : public XlaConvKernel {
       Check(context->ResolveInputDynamismIntoPredVector(i, &dynamic));
       dynamic_sizes = std::find(dynamic.begin(), dynamic.end(), true) != dynamic.end();
     }
+    attributes_.RequireBatches(shapes[sizes_at == 0 ? 2 : 0]);
     if (sizes_at == 0) shapes[0] = InputShape(geometry, shapes[0], shapes[1], shapes[2]);
     const Problem problem = MakeProblem(kKind, attributes_.type, geometry, shapes[0], shapes[1],
                                         sizes_at < 0 ? nullptr : &shapes[2]);

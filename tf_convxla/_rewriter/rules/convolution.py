@@ -34,6 +34,8 @@ STOCK_OPS = {
 STOCK_OPS |= {f"_MklNative{name}": ours for name, ours in STOCK_OPS.items()}
 # Grappler has put these in place of a convolution and the ops after it.
 STOCK_OPS |= dict.fromkeys(("_FusedConv2D", "_FusedConv3D", "_FusedDepthwiseConv2dNative"), FORWARD)
+# Makes one of our ops refuse more than one batch dimension, as a stock op does.
+ONE_BATCH = "_convxla_one_batch"
 _ATTRIBUTES = (
     *("T", "Tshape", "strides", "dilations", "padding", "explicit_paddings", "data_format"),
     *("use_cudnn_on_gpu", "is_filter_const"),  # Hints for TensorFlow's own kernels.
@@ -97,6 +99,8 @@ def read(node: Node) -> Convolution:
     if dtype is None:
         raise ValueError("its type is not supported")
     op = STOCK_OPS[node.op]
+    if node.why_refused:
+        raise ValueError(f"the engine cannot plan it: {node.why_refused}")
     if unknown := node.unknown_attributes(*known_attributes(node)):
         raise ValueError(f"its attribute {unknown[0]} has a value that is not supported")
     if node.op.startswith("_Fused"):

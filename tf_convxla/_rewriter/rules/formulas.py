@@ -15,7 +15,9 @@ from tf_convxla._rewriter.program import (
     TYPES,
     Step,
     apply,
+    by_channel,
     cast,
+    exact,
     numbers_of,
     operand,
     tensor,
@@ -24,10 +26,11 @@ from tf_convxla._rewriter.rules import sizes
 from tf_convxla._rewriter.rules.convolution import (
     BACKPROP_INPUT,
     FORWARD,
+    ONE_BATCH,
     geometry_of,
     zero_padding,
 )
-from tf_convxla._rewriter.rules.remapped import FUSION_ATTRIBUTES, UNARY, along_channels
+from tf_convxla._rewriter.rules.remapped import FUSION_ATTRIBUTES, UNARY, add_fused_operand
 
 FLOATS = ("f32", "f16", "bf16")
 _BINARY = {
@@ -125,7 +128,7 @@ def _layer_norm(node: Node, x: Step) -> Step:
     centred = apply("sub", x, apply("row_mean", x))
     variance = apply("row_mean", apply("mul", centred, centred))
     y = apply("mul", centred, apply("rsqrt", apply("add", variance, node.get("epsilon"))))
-    return apply("add", apply("mul", y, operand(1, x.type)), operand(2, x.type))
+    return by_channel("add", by_channel("mul", y, 1, 0), 2, 0)
 
 
 def elementwise(node: Node, type: str) -> Step | None:
@@ -142,13 +145,13 @@ def elementwise(node: Node, type: str) -> Step | None:
     if op == "BiasAdd":
         shape = node.inputs[0].shape
         if node.get("data_format", "NHWC") == "NHWC":
-            return apply("add", x, y)
+            return by_channel("add", x, 1, 0)
         if shape is not None and 2 <= len(shape) <= 5:
-            return apply("add", x, along_channels(1, type, len(shape) - 2))
+            return by_channel("add", x, 1, len(shape) - 2)
     if op == "AddN" and len(node.inputs) <= 8:
         terms = (operand(index, type) for index in range(len(node.inputs)))
-        return functools.reduce(functools.partial(apply, "add"), terms)
-    if op == "ClipByValue":
+        return exact(functools.reduce(functools.partial(apply, "add"), terms))
+    if op == "ClipByValue" and all(bound.shape == () for bound in node.inputs[1:]):
         return apply("max", apply("min", x, operand(2, type)), y)
     if op == "SelectV2":
         return apply("select", operand(0, "bool"), y, operand(2, type))
@@ -160,12 +163,17 @@ def elementwise(node: Node, type: str) -> Step | None:
     return None
 
 
+def convolution_numbers(node: Node, geometry: Geometry) -> tuple[int, ...]:
+    """Of the step for one of our ops."""
+    return (*numbers_of(geometry), *[geometry.rank + 2] * node.get(ONE_BATCH, False))
+
+
 def _our_convolution(node: Node, type: str) -> Step | None:
     if node.get("algorithm"):
         return None
     values = (node.get(name) for name in Geometry._fields)
     geometry = Geometry._make(tuple(v) if isinstance(v, list) else v for v in values)
-    numbers = numbers_of(geometry)
+    numbers = convolution_numbers(node, geometry)
     if node.op == BACKPROP_INPUT:
         arguments = (operand(2, type), tensor(1, type), tensor(0, "i32"))
         return Step("transposed", type, arguments, numbers)
@@ -176,7 +184,7 @@ def _our_convolution(node: Node, type: str) -> Step | None:
     if type != "f32" or len(node.inputs) != 2 + node.get("num_biases"):
         return None
     if node.get("num_biases"):
-        y = apply("add", y, along_channels(2, type, geometry.rank * geometry.channels_first))
+        y = by_channel("add", y, 2, geometry.rank * geometry.channels_first)
     activation = node.get("activation")
     if activation == "leaky_relu":
         return apply(activation, y, node.get("negative_slope"))
@@ -193,11 +201,16 @@ def _dense(node: Node, type: str, weights: Collection[Node], trains: bool) -> St
         return None
     if matrix.shape is None or len(matrix.shape) != 2 or min(matrix.shape) < 1:
         return None
-    y = Step("dense", type, (operand(0, type), tensor(1, type)))
-    arguments = (operand(index, type) for index in range(2, len(node.inputs)))
+    is_batched = "Batch" in node.op
+    # The engine takes any rank from 2, and MatMul only that.
+    rank = () if is_batched or node.inputs[0].shape is not None else (2,)
+    y = Step("dense", type, (operand(0, type), tensor(1, type)), rank)
+    indices = iter(range(2, len(node.inputs)))
     for name in node.get("fused_ops", ()):
-        if name in ("BiasAdd", "Add", "Mul"):
-            y = apply(name.removeprefix("Bias").lower(), y, next(arguments))
+        if is_batched and name in ("Add", "Mul"):
+            y = apply(name.lower(), y, operand(next(indices), type))
+        elif name in ("BiasAdd", "Add"):
+            y = add_fused_operand(name, y, next(indices), 0)
         elif name == "LeakyRelu":
             y = apply("leaky_relu", y, node.get("leakyrelu_alpha", 0.2))
         elif name in UNARY:
@@ -214,7 +227,9 @@ def fold_reshapes_into_dense(graph: Graph, weights: Collection[Node], trains: bo
         if after is None or after.op != "Reshape" or "Add" in node.get("fused_ops", ()):
             continue
         before, formula = node.inputs[0].node, formula_of(node, weights, False, trains)
-        if before.op != "Reshape" or formula is None or formula.name in GRADIENT_HEADS:
+        if before.op != "Reshape" or before.shape is None:
+            continue
+        if formula is None or formula.name in GRADIENT_HEADS:
             continue
         if not all(reshape.may_be_taken("T", "Tshape") for reshape in (before, after)):
             continue
@@ -283,6 +298,8 @@ def _mean(node: Node, type: str) -> Step | None:
     if not all(-len(shape) <= axis < len(shape) for axis in given.flat):
         return None
     axes, x = sorted({int(axis) % len(shape) for axis in given.flat}), operand(0, type)
+    if len(axes) != given.size:
+        return None
     if axes == [len(shape) - 1]:
         return apply("row_mean", x) if node.get("keep_dims") and type == "f32" else None
     if axes[-1] == len(shape) - 1 or len(axes) != axes[-1] - axes[0] + 1:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection
 
+from tf_convxla._rewriter import trial_planning
 from tf_convxla._rewriter.graph import Graph, Node, Shape, Value
 from tf_convxla._rewriter.program import DTYPES, GRADIENT_HEADS, HEADS, Program, Step, walk
 from tf_convxla._rewriter.rules.formulas import MOST_PIECES, formula_of
@@ -255,6 +256,7 @@ class Regions:
             out_type=DTYPES[program.steps[result].type],
             _XlaCompile=False,  # XLA's clustering would not ask what is in it.
         )
+        trial_planning.check(self._graph, fused, inputs)
         self._graph.replace(region.root, fused)
         self.written[region] = fused
 

@@ -6,7 +6,16 @@ import math
 from collections.abc import Callable, Collection
 
 from tf_convxla._rewriter.graph import Graph, Node, Value
-from tf_convxla._rewriter.program import TYPES, Step, apply, cast, operand, tensor
+from tf_convxla._rewriter.program import (
+    TYPES,
+    ShapeRule,
+    Step,
+    apply,
+    by_channel,
+    cast,
+    exact,
+    operand,
+)
 
 BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3", "_FusedBatchNormEx")
 BATCH_NORM_ATTRIBUTES = (
@@ -59,15 +68,6 @@ UNARY: dict[str, Callable[[Step], Step]] = {
 }
 
 
-def along_channels(index: int, type: str, trailing: int) -> Step:
-    """An input with a value for each channel, where so many dimensions come after the channels."""
-    return (
-        Step("spread", type, (tensor(index, type),), (trailing,))
-        if trailing
-        else operand(index, type)
-    )
-
-
 def add_formula(
     graph: Graph,
     before: Node,
@@ -90,13 +90,13 @@ def _normalize(
     first, second = operand(0, "f32"), operand(1, "f32")
     inverse = apply("rsqrt", apply("add", second, node.get("epsilon", 1e-4)))
     factor = add_formula(
-        graph, before, f"{node.name}/factor", [gamma, variance], apply("mul", inverse, first)
+        graph, before, f"{node.name}/factor", [gamma, variance], exact(apply("mul", inverse, first))
     )
     offset = add_formula(graph, before, f"{node.name}/offset", [mean], apply("neg", first))
     inputs[-4:] = Value(offset), Value(factor), beta
     y = cast(x, "f32")
     for name, index in zip(("add", "mul", "add"), range(len(inputs) - 3, len(inputs)), strict=True):
-        y = apply(name, y, along_channels(index, "f32", trailing))
+        y = by_channel(name, y, index, trailing)
     return cast(y, x.type)
 
 
@@ -108,6 +108,18 @@ def require_known(node: Node) -> None:
             raise ValueError(f"TensorFlow has fused it with {name}")
 
 
+def add_fused_operand(name: str, x: Step, index: int, trailing: int) -> Step:
+    """The fused op BiasAdd or Add. The remapper's bias may also have the shape [1, 1, 1, C]."""
+    if name == "BiasAdd":
+        return by_channel("add", x, index, trailing, ShapeRule.CHANNELS_AFTER_ONES)
+    return Step("add", x.type, (x, operand(index, x.type)), (int(ShapeRule.SAME),))
+
+
+def has_images_layout(norm: Node) -> bool:
+    """Whether a batch norm's first input is known to have the rank that its format names."""
+    return len(norm.inputs[0].shape or ()) == len(norm.get("data_format", "NHWC"))
+
+
 def add_fused_ops(
     graph: Graph, before: Node, node: Node, value: Value, type: str, trailing: int
 ) -> Node:
@@ -115,7 +127,7 @@ def add_fused_ops(
     x, inputs, arguments = operand(0, type), [value], iter(node.inputs[2:])
     for name in node.get("fused_ops"):
         if name in ("BiasAdd", "Add"):
-            x = apply("add", x, along_channels(len(inputs), type, trailing * (name == "BiasAdd")))
+            x = add_fused_operand(name, x, len(inputs), trailing)
             inputs.append(next(arguments))
         elif name == "FusedBatchNorm":
             inputs += [next(arguments) for _ in range(4)]
@@ -140,6 +152,8 @@ def split_batch_norms(graph: Graph, devices: Collection[str]) -> None:
         if node.op not in BATCH_NORMS or node.get("is_training", True):
             continue
         if not node.may_be_taken(*BATCH_NORM_ATTRIBUTES, "activation_mode"):
+            continue
+        if not has_images_layout(node):
             continue
         # Alone on a GPU, it is better as the one kernel that it is.
         is_alone = node.device_type == "GPU" and not _follows_our_convolution(node)

@@ -10,16 +10,18 @@ import tensorflow as tf
 from tf_convxla._geometry import Geometry
 from tf_convxla._rewriter.graph import Graph, Node, Shape, Value
 from tf_convxla._rewriter.patterns import Op, anything, constant, output_of
-from tf_convxla._rewriter.program import TYPES, Step, cast, numbers_of, operand, tensor
+from tf_convxla._rewriter.program import TYPES, Step, cast, operand, tensor
 from tf_convxla._rewriter.rules import remapped, shape_sources, sizes
 from tf_convxla._rewriter.rules.convolution import (
     BACKPROP_FILTER,
     BACKPROP_INPUT,
     FORWARD,
+    ONE_BATCH,
     Convolution,
     with_padding,
     zero_padding,
 )
+from tf_convxla._rewriter.rules.formulas import convolution_numbers
 
 
 def _take_input(
@@ -107,7 +109,10 @@ def _fold_unit_height(convolution: Convolution) -> None:
     height, gives_filter = -2 if geometry.channels_first else -3, convolution.op == BACKPROP_FILTER
     found = {index: _expanded(inputs[index], height) for index in convolution.images}
     after = _squeezer(node, 0 if gives_filter else height)
-    if not all(found.values()) or not after or "Add" in node.get("fused_ops", ()):
+    if not all(found.values()) or not after:
+        return
+    # What is fused with it must not have the height either.
+    if node.get("fused_ops") and any(len(x.shape or ()) != 1 for x in node.inputs[2:]):
         return
     folded = geometry._replace(
         strides=geometry.strides[1:],
@@ -219,12 +224,15 @@ def route(graph: Graph, convolution: Convolution) -> None:
     attributes = {"T": convolution.dtype, **geometry._asdict()}
     if convolution.op != FORWARD:
         attributes["Tsizes"] = sizes_type
+    if len(inputs[convolution.images[0]].shape or ()) != geometry.rank + 2:
+        attributes[ONE_BATCH] = True
     ours = graph.add(
         last, node.name, convolution.op, inputs, [*convolution.absorbed, last], **attributes
     )
     ours.shapes = last.shapes[:1]
     if convolution.dtype == tf.int8:
-        sums = Step("convolution", "i32", (operand(0, "i8"), tensor(1, "i8")), numbers_of(geometry))
+        numbers = convolution_numbers(ours, geometry)
+        sums = Step("convolution", "i32", (operand(0, "i8"), tensor(1, "i8")), numbers)
         ours.formula = cast(sums, convolution.result_type)
     if node.get("fused_ops"):
         channels = geometry.rank if geometry.channels_first else 0

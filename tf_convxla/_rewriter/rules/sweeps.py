@@ -17,8 +17,9 @@ from collections.abc import Iterable, Iterator
 
 import tensorflow as tf
 
+from tf_convxla._rewriter import trial_planning
 from tf_convxla._rewriter.graph import Graph, Node, Value
-from tf_convxla._rewriter.program import DTYPES, Program, Step, walk
+from tf_convxla._rewriter.program import DTYPES, SUMS, Program, Step, walk
 from tf_convxla._rewriter.rules import shape_sources, updates
 from tf_convxla._rewriter.rules.training_formulas import formula_of
 
@@ -30,7 +31,6 @@ _CHEAP_STEPS, _MOST_CHEAP = {"operand", "constant", "add", "sub", "mul", "relu",
 # An operand with under this share of the elements costs nothing to read.
 _SMALL_SHARE = 0.25
 _UNKNOWN_SIZE = 16
-_SUMS = ("sum", "average")
 _READ_MEMORY = ("reshape", "crop")
 
 
@@ -129,7 +129,7 @@ class _Survey:
         size = max(map(self._size, operands))
         if name in ("broadcast", "tile"):
             size = max(size, self._size(Value(node)))
-        elif name in (*_SUMS, "crop"):
+        elif name in (*SUMS, "crop"):
             size = min(size, self._size(Value(node)))
         self._sizes[node] = size
         cone = {node}
@@ -146,7 +146,7 @@ class _Survey:
             or self.formulas[user].name in _READ_MEMORY
             for user in node.users
         )
-        is_cheap = name not in (*_SUMS, "reshape") and len(cone) <= _MOST_VIRTUAL
+        is_cheap = name not in (*SUMS, "reshape") and len(cone) <= _MOST_VIRTUAL
         if is_cheap and len(sources) <= 1 and not is_needed and not updates.is_update(node):
             self.virtual.add(node)
 
@@ -202,12 +202,14 @@ class _Group:
         self._updates = {node.inputs[0]: node for node in members if updates.is_update(node)}
         self._old_values: set[Node] = set()  # Reads of those variables.
         self.read: list[Value] = []
+        self._origins: set[str] = set()
         for node in members:
             self._positions[Value(node)] = self._add(node, survey.formulas[node])
         awaited = [other for node in members for other in survey.awaits[node]]
         self._awaited = [node for node in dict.fromkeys(awaited) if node not in inside]
 
     def _add(self, node: Node, step: Step) -> int:
+        self._origins |= node.origins
         if step.name == "variable":
             return self._program.add(Step("input", step.type, (), (node.inputs[0],)))
         if step.name in ("operand", "input"):
@@ -248,13 +250,16 @@ class _Group:
             "Tout": [DTYPES[program.steps[result].type] for result in results[: len(outputs)]],
         }
         # Profiles and errors then name the layer.
-        name = next(
-            (n for n in members if self._survey.formulas[n].name in _SUMS), members[-1]
-        ).name
+        name = next((n for n in members if self._survey.formulas[n].name in SUMS), members[-1]).name
         op = "ConvxlaUpdatingSweeps" if self._updates else "ConvxlaSweeps"
         if self._updates:  # A session has one stateful kernel of each name, whatever it fetches.
             name = graph.new_name(f"{name}_{zlib.crc32(repr(attributes).encode()):x}")
         fused = graph.add(members[-1], name, op, types, _XlaCompile=False, **attributes)
+        fused.origins = self._origins
+        # An update has the shape of its variable, whose handle is a scalar.
+        shaped = {handle: Value(update) for handle, update in self._updates.items()}
+        inputs = [s._replace(numbers=(shaped.get(s.numbers[0], s.numbers[0]),)) for s in steps]
+        trial_planning.check(graph, fused, inputs)
         unneeded = {node for node in self._old_values if node not in used and not node.controls}
         for node in unneeded:
             node.is_spare = True

@@ -9,7 +9,17 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tf_convxla._rewriter.graph import Graph, Node
-from tf_convxla._rewriter.program import TYPES, Step, apply, operand, sizes, tensor, walk
+from tf_convxla._rewriter.program import (
+    SUMS,
+    TYPES,
+    Step,
+    apply,
+    exact,
+    operand,
+    sizes,
+    tensor,
+    walk,
+)
 from tf_convxla._rewriter.rules.formulas import ATTRIBUTES, FLOATS, conversion, elementwise
 
 _SELU_SCALE, _SELU_SCALE_ALPHA = 1.0507009873554805, 1.7580993408473766
@@ -33,7 +43,7 @@ def _softsign_gradient(dy: Step, x: Step) -> Step:
     return apply("div", dy, _times(root, root))
 
 
-# From the op's first two inputs.
+# From the op's first two inputs, which must have one shape.
 _OPS: dict[str, Callable[[Step, Step], Step]] = {
     "ReluGrad": lambda dy, y: apply("relu_grad", dy, y),
     "Relu6Grad": lambda dy, y: apply("relu6_grad", dy, y),
@@ -50,7 +60,6 @@ _OPS: dict[str, Callable[[Step, Step], Step]] = {
     "ReciprocalGrad": lambda y, dy: _where(
         "equal", dy, 0, 0, _times(apply("neg", dy), _times(y, y))
     ),
-    "DivNoNan": lambda x, y: _where("equal", y, 0, 0, apply("div", x, y)),
     "ZerosLike": lambda x, _: _filled(0, x),
     "OnesLike": lambda x, _: _filled(1, x),
 }
@@ -99,23 +108,27 @@ def _with_sizes(node: Node, x: Step) -> Step | None:
     arguments = [_sizes(node, index, attribute) for index in range(1, len(node.inputs))]
     if None in arguments or (name == "tile" and not _only_broadcasts(node)):
         return None
-    numbers = (int(node.get("keep_dims", 0)),) if name in ("sum", "average") else ()
+    numbers = (int(node.get("keep_dims", 0)),) if name in SUMS else ()
     return Step(name, x.type, (x, *arguments), numbers)
 
 
 def _floating(node: Node, type: str) -> Step | None:
     op, x, y = node.op, operand(0, type), operand(1, type)
     if op in _OPS:
-        return _OPS[op](x, y)
+        return exact(_OPS[op](x, y))
+    if op == "DivNoNan":
+        return _where("equal", y, 0, 0, apply("div", x, y))
     if op in _WITH_SIZES:
         return _with_sizes(node, x)
     if op == "LeakyReluGrad":
-        return _where("less", 0, y, x, _times(x, node.get("alpha", 0.2)))
+        return exact(_where("less", 0, y, x, _times(x, node.get("alpha", 0.2))))
     if op == "BiasAddGrad" and (rank := len(node.inputs[0].shape or ())) >= 2:
         channels = rank - 1 if node.get("data_format", "NHWC") == "NHWC" else 1
         return Step("sum", type, (x, sizes(*(a for a in range(rank) if a != channels))), (0,))
     if op in ("Squeeze", "ExpandDims") and (shape := node.shape) is not None:
-        is_clear = shape.count(-1) <= 1 and math.prod(shape) != 0
+        # A size that is squeezed must be known to be 1.
+        unknown = (node.inputs[0].shape or (-1, -1)).count(-1)
+        is_clear = unknown == shape.count(-1) <= 1 and math.prod(shape) != 0
         return Step("reshape", type, (x, sizes(*shape))) if is_clear else None
     return elementwise(node, type)
 

@@ -5,12 +5,17 @@ from __future__ import annotations
 import tensorflow as tf
 
 from tf_convxla._rewriter.graph import Graph, Node, Value
-from tf_convxla._rewriter.program import TYPES, Step, apply, cast, operand, sizes
-from tf_convxla._rewriter.rules.remapped import BATCH_NORM_ATTRIBUTES, add_formula, along_channels
+from tf_convxla._rewriter.program import TYPES, Step, apply, by_channel, cast, exact, operand, sizes
+from tf_convxla._rewriter.rules.remapped import (
+    BATCH_NORM_ATTRIBUTES,
+    add_formula,
+    has_images_layout,
+)
 
 _FORWARD = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 _GRADIENTS = ("FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3")
 _A, _B, _C = (operand(index, "f32") for index in range(3))
+_PRODUCT = exact(apply("mul", _A, _B))
 
 
 class _Writer:
@@ -35,8 +40,8 @@ class _Writer:
     def channels(self, name: str, formula: Step, *inputs: Value) -> Value:
         return self._add(name, formula, inputs, self._gamma)
 
-    def along(self, index: int) -> Step:
-        return along_channels(index, "f32", self._trailing)
+    def along(self, name: str, x: Step, index: int) -> Step:
+        return by_channel(name, x, index, self._trailing)
 
     def widened(self, name: str, image: Value) -> Value:
         return self.image(name, cast(operand(0, self.type), "f32"), image)
@@ -45,9 +50,7 @@ class _Writer:
         return self.channels(name, Step(kind, "f32", (formula, self._axes), (0,)), *inputs)
 
     def centred(self, mean: Value) -> Value:
-        return self.image(
-            "centred", apply("sub", _A, self.along(1)), self.widened("x", self._x), mean
-        )
+        return self.image("centred", self.along("sub", _A, 1), self.widened("x", self._x), mean)
 
     def inverse_root(self, variance: Value) -> Value:
         formula = apply("rsqrt", apply("add", _A, self._node.get("epsilon", 1e-4)))
@@ -83,12 +86,12 @@ def _expand_forward(graph: Graph, node: Node) -> None:
     mean = w.reduce("average", "mean", _A, w.widened("x", x))
     centred = w.centred(mean)
     variance = w.reduce("average", "variance", apply("mul", _A, _A), centred)
-    factor = w.channels("factor", apply("mul", _A, _B), w.inverse_root(variance), gamma)
-    y = apply("add", apply("mul", _A, w.along(1)), w.along(2))
+    factor = w.channels("factor", _PRODUCT, w.inverse_root(variance), gamma)
+    y = w.along("add", w.along("mul", _A, 1), 2)
     correction = apply("div", _B, apply("max", apply("sub", _B, 1), 1))
     statistics = [mean, w.channels("unbiased", apply("mul", _A, correction), variance, w.count())]
     if (rate := node.get("exponential_avg_factor", 1)) != 1:
-        blend = apply("add", apply("mul", _A, 1 - rate), apply("mul", _B, rate))
+        blend = exact(apply("add", apply("mul", _A, 1 - rate), apply("mul", _B, rate)))
         statistics = [
             w.channels("moving", blend, *pair) for pair in zip(moving, statistics, strict=True)
         ]
@@ -100,22 +103,22 @@ def _expand_gradient(graph: Graph, node: Node) -> None:
     w = _Writer(graph, node, x, gamma)
     dy, centred, root = w.widened("dy", given), w.centred(mean), w.inverse_root(variance)
     total = w.reduce("sum", "beta", _A, dy)
-    moment = w.reduce("sum", "moment", apply("mul", _A, _B), dy, centred)
-    of_gamma = w.channels("gamma", apply("mul", _A, _B), moment, root)
-    factor = w.channels("factor", apply("mul", _A, _B), root, gamma)
+    moment = w.reduce("sum", "moment", _PRODUCT, dy, centred)
+    of_gamma = w.channels("gamma", _PRODUCT, moment, root)
+    factor = w.channels("factor", _PRODUCT, root, gamma)
     if node.get("is_training", True):
         count = w.count()
         shift = w.channels("shift", apply("div", _A, _B), total, count)
         slope = w.channels("slope", apply("div", apply("mul", _A, _B), _C), of_gamma, root, count)
-        rest = apply("sub", apply("sub", _A, w.along(2)), apply("mul", _B, w.along(3)))
+        rest = apply("sub", w.along("sub", _A, 2), w.along("mul", _B, 3))
         dy = w.image("rest", rest, dy, centred, shift, slope)
-    dx = w.image("x_gradient", cast(apply("mul", _A, w.along(1)), w.type), dy, factor)
+    dx = w.image("x_gradient", cast(w.along("mul", _A, 1), w.type), dy, factor)
     w.finish(dx, of_gamma, total)
 
 
 def _is_taken(node: Node, ops: tuple[str, ...]) -> bool:
     fits = node.op in ops and node.device_type == "CPU" and node.get("T") in TYPES
-    return fits and node.may_be_taken(*BATCH_NORM_ATTRIBUTES)
+    return fits and has_images_layout(node) and node.may_be_taken(*BATCH_NORM_ATTRIBUTES)
 
 
 def expand(graph: Graph) -> None:

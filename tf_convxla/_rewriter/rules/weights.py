@@ -5,6 +5,7 @@ from __future__ import annotations
 import tensorflow as tf
 
 from tf_convxla._rewriter.graph import Graph, Node, Value
+from tf_convxla._rewriter.program import SUMS, Step, walk
 
 # Each has one output, of type T unless it says otherwise, which is hardly larger than its inputs.
 # TensorFlow's own kernels run them, so any attribute is harmless.
@@ -29,6 +30,10 @@ def _dtype(node: Node) -> tf.DType:
     return tf.as_dtype(node.get(_TYPE_ATTRIBUTES.get(node.op, "T")))
 
 
+def _has_sum(formula: Step) -> bool:
+    return any(step.name in SUMS for step in walk(formula))
+
+
 def _source(value: Value) -> Value:
     """A variable is read straight from its bundle."""
     return value.node.inputs[0] if value.node.op == "ConvxlaUnbundle" else value
@@ -49,7 +54,9 @@ def find(graph: Graph) -> set[Node]:
                 fits = producers[0] in sources and node.inputs[0] not in written
                 fits &= _dtype(node).is_numeric and node.may_be_taken("dtype")
             else:
-                fits = node.op in _OPS and all(
+                # A batch norm's statistics are formulas that only sweeps can compute.
+                fits = node.op in _OPS and not (node.formula and _has_sum(node.formula))
+                fits = fits and all(
                     p in weights or (p.op == "Const" and p in sources) for p in producers
                 )
             alike = (*producers, *(c for c in node.controls if c in weights))

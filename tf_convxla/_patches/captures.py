@@ -7,31 +7,35 @@ So the hash is remembered, and the variables go in as one argument.
 
 from __future__ import annotations
 
+import functools
 import operator
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.framework import function_pb2
-from tensorflow.core.function.polymorphism.function_type import FunctionType
-from tensorflow.python.eager import record
+from tensorflow.python.eager import context, record
 from tensorflow.python.eager.polymorphic_function import atomic_function
-from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction
 
-from tf_convxla._library import ops
+from tf_convxla._library import hooks, ops
+from tf_convxla._patches.patch import Patch
 from tf_convxla._rewriter.rules.convolution import STOCK_OPS
 
 _LEAST_VARIABLES = 16
 _DEVICE = "/job:localhost/replica:0/task:0/device:CPU:0"
-_stock_hash, _stock_call = FunctionType.__hash__, ConcreteFunction._call_flat
 
 
-def _remembered_hash(self: Any) -> int:
-    if "_convxla_hash" not in vars(self):
-        self._convxla_hash = _stock_hash(self)
-    return int(self._convxla_hash)
+def _remembered_hash(original: Callable[[Any], int], self: Any) -> int:
+    try:
+        remembered = vars(self)
+    except TypeError as error:
+        HASH.give_up(error)
+        return original(self)
+    if "_convxla_hash" not in remembered:
+        remembered["_convxla_hash"] = original(self)
+    return int(remembered["_convxla_hash"])
 
 
 def _convolves(function: Any) -> bool:
@@ -86,6 +90,23 @@ def _wrapper(function: Any, variables: dict[int, Any]) -> Any:
     return wrapper
 
 
+def _runner(function: Any) -> Callable[[list[Any]], Any]:
+    """It looks up all of TensorFlow's private names now, so that a call cannot fail on one."""
+    results = function.function_type.flat_outputs
+    if any(result.dtype._handle_data for result in results):
+        return function.call_preflattened
+    # The rest of that method's work is for graphs and tapes.
+    call, pack = function._bound_context.call_function, function.function_type.pack_output
+    name, explaining_errors = function.name, atomic_function.InterpolateRuntimeError
+
+    def run(arguments: list[Any]) -> Any:
+        with explaining_errors(function):
+            flat = call(name, arguments, len(results))
+        return pack(flat)
+
+    return run
+
+
 class _BundledCall:
     def __init__(self, function: Any, captured: Sequence[Any], variables: dict[int, Any]) -> None:
         """`variables` has the types of some of the captured tensors, by their positions."""
@@ -97,9 +118,7 @@ class _BundledCall:
         self._held = self._handles(captured)
         self._others = [at for at in range(len(captured)) if at not in variables]
         self._count = len(captured)
-        results = function.function_type.flat_outputs
-        self._results = len(results)
-        self._gives_handles = any(result.dtype._handle_data for result in results)
+        self._run = _runner(self._function)
         with tf.device(_DEVICE):
             self._bundle = ops.convxla_bundle(self._held)
 
@@ -108,21 +127,18 @@ class _BundledCall:
             map(operator.is_, self._handles(captured), self._held)
         )
 
-    def __call__(self, inputs: Sequence[Any], captured: Sequence[Any]) -> Any:
-        function = self._function
+    def bind(self, inputs: Sequence[Any], captured: Sequence[Any]) -> Callable[[], Any]:
         arguments = [*inputs, *map(captured.__getitem__, self._others), self._bundle]
-        if self._gives_handles:
-            return function.call_preflattened(arguments)
-        # The rest of that method's work is for graphs and tapes.
-        with atomic_function.InterpolateRuntimeError(function):
-            results = function._bound_context.call_function(function.name, arguments, self._results)
-        return function.function_type.pack_output(results)
+        return functools.partial(self._run, arguments)
 
 
 def _bundled_call(function: Any, captured: Sequence[Any]) -> _BundledCall | None:
     # A function with attributes, such as jit_compile, may not be inlined.
     is_plain = function._attrs in ({}, {"_XlaMustCompile": tf.compat.v1.AttrValue(b=False)})
     if not is_plain or not _convolves(function._inference_function):
+        return None
+    # A wrapper would have kernels of its own, in which seeded random ops would start again.
+    if hooks.convxla_has_state_in_kernels(function._inference_function.name):
         return None
     variables = {at: type for at, x in enumerate(captured) if (type := _variable_type(x))}
     if len(variables) < _LEAST_VARIABLES:
@@ -134,18 +150,41 @@ _calls: weakref.WeakKeyDictionary[Any, _BundledCall | None] = weakref.WeakKeyDic
 _lock = threading.Lock()
 
 
-def _call(self: Any, tensor_inputs: Sequence[Any], captured_inputs: Sequence[Any]) -> Any:
+def _shortcut(
+    self: Any, tensor_inputs: Sequence[Any], captured_inputs: Sequence[Any]
+) -> Callable[[], Any] | None:
     is_plain = tf.executing_eagerly() and not record.could_possibly_record()
-    if is_plain and len(captured_inputs) >= _LEAST_VARIABLES:
-        if self not in _calls:
-            with _lock:
-                if self not in _calls:
-                    _calls[self] = _bundled_call(self, captured_inputs)
-        if (call := _calls[self]) and call.fits(captured_inputs):
-            return call(tensor_inputs, captured_inputs)
-    return _stock_call(self, tensor_inputs, captured_inputs)
+    # In a cluster, the call may go to a process that lacks our ops.
+    if not is_plain or len(captured_inputs) < _LEAST_VARIABLES or context.get_server_def():
+        return None
+    if self not in _calls:
+        with _lock:
+            if self not in _calls:
+                _calls[self] = _bundled_call(self, captured_inputs)
+    call = _calls[self]
+    return (
+        call.bind(tensor_inputs, captured_inputs) if call and call.fits(captured_inputs) else None
+    )
 
 
-def switch(enabled: bool) -> None:
-    FunctionType.__hash__ = _remembered_hash if enabled else _stock_hash
-    ConcreteFunction._call_flat = _call if enabled else _stock_call
+def _call(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    shortcut = None
+    try:
+        shortcut = _shortcut(*args, **kwargs)
+    except Exception as error:
+        CALL.give_up(error)
+    return shortcut() if shortcut else original(*args, **kwargs)
+
+
+HASH = Patch(
+    "tensorflow.core.function.polymorphism.function_type",
+    "FunctionType.__hash__",
+    _remembered_hash,
+    bypasses=True,
+)
+CALL = Patch(
+    "tensorflow.python.eager.polymorphic_function.concrete_function",
+    "ConcreteFunction._call_flat",
+    _call,
+    bypasses=True,
+)

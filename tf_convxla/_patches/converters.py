@@ -8,11 +8,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import keras
 import wrapt
 from tensorflow.python.saved_model import loader_impl
 
 from tf_convxla._export import stock_ops
+from tf_convxla._patches.patch import Patch
 
 
 def _refuse_our_ops(graph: Any) -> None:
@@ -24,24 +24,28 @@ def _refuse_our_ops(graph: Any) -> None:
         )
 
 
-def _in_stock_ops(original: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
+def _in_stock_ops(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     with stock_ops():
         return original(*args, **kwargs)
 
 
-def _keras_export(original: Callable[..., Any], model: Any, args: Any, kwargs: Any) -> Any:
-    chosen = args[1] if len(args) > 1 else kwargs.get("format", "tf_saved_model")
+def _keras_export(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    chosen = args[2] if len(args) > 2 else kwargs.get("format", "tf_saved_model")
     if chosen == "tf_saved_model":
         return original(*args, **kwargs)
-    return _in_stock_ops(original, model, args, kwargs)
+    return _in_stock_ops(original, *args, **kwargs)
 
 
 def _checking(graphs_of: Callable[..., Any], *custom_op_options: str) -> Callable[..., Any]:
     """A wrapper that refuses our ops, unless the user has given one of those options."""
 
-    def check(original: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
+    def check(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if not any(map(kwargs.get, custom_op_options)):
-            for graph in filter(None, graphs_of(*args, **kwargs)):
+            try:
+                graphs = graphs_of(*args, **kwargs)
+            except TypeError:  # The private function has other arguments now.
+                graphs = []
+            for graph in filter(None, graphs):
                 _refuse_our_ops(graph)
         return original(*args, **kwargs)
 
@@ -60,7 +64,7 @@ def _wrap_tflite(lite: Any) -> None:
         "_convert_graphdef": _checking(lambda input_data, **_: [input_data], *options),
         "_convert_saved_model": _checking(_saved_graphs, *options),
     }.items():
-        wrapt.wrap_function_wrapper(lite, name, wrapper)
+        Patch(lite.__name__, name, wrapper).apply()
 
 
 @wrapt.when_imported("tf2onnx.convert")
@@ -71,7 +75,7 @@ def _wrap_tf2onnx(convert: Any) -> None:
         "from_function": _in_stock_ops,
         "_convert_common": _checking(lambda frozen_graph, **_: [frozen_graph], *options),
     }.items():
-        wrapt.wrap_function_wrapper(convert, name, wrapper)
+        Patch(convert.__name__, name, wrapper).apply()
 
 
-wrapt.wrap_function_wrapper(keras.Model, "export", _keras_export)
+Patch("keras", "Model.export", _keras_export).apply()

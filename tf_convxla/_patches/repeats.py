@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import operator
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -18,11 +18,11 @@ from tensorflow.python.eager.polymorphic_function import (
     function_type_utils,
     tracing_compilation,
 )
-from tensorflow.python.eager.polymorphic_function.polymorphic_function import Function
 from tensorflow.python.framework.ops import EagerTensor
 
+from tf_convxla._patches.patch import Patch
+
 _MOST_SHAPES = 128  # For each function.
-_stock_call = Function._call
 
 
 def _same(these: Sequence[Any], those: Sequence[Any]) -> bool:
@@ -66,23 +66,45 @@ def _trace_for(function: Any, arguments: Sequence[Any]) -> _Trace | None:
 _traces: weakref.WeakKeyDictionary[Any, dict[Hashable, _Trace | None]] = weakref.WeakKeyDictionary()
 
 
-def _call(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    if keywords or not all(type(x) is EagerTensor for x in arguments) or not tf.executing_eagerly():
-        return _stock_call(self, *arguments, **keywords)
-    # A new trace may fit better than the one that was found.
-    count = len(self._function_cache)
+def _key(function: Any, arguments: Sequence[Any]) -> tuple[Hashable, ...]:
+    """It begins with the number of traces, as a new one may fit better than the known one."""
     types = ((x._datatype_enum(), x._shape_tuple()) for x in arguments)
-    key = (count, function_context.make_function_context(), *types)
-    known = _traces.setdefault(self, {})
-    if (trace := known.get(key)) and (concrete := trace.concrete()):
-        return concrete._call_flat(list(arguments), concrete._captured_inputs)
-    result = _stock_call(self, *arguments)
-    if key not in known and len(self._function_cache) == count:
+    return len(function._function_cache), function_context.make_function_context(), *types
+
+
+def _remember(function: Any, arguments: Sequence[Any], key: tuple[Hashable, ...]) -> None:
+    known = _traces.setdefault(function, {})
+    if key not in known and len(function._function_cache) == key[0]:
         if len(known) >= _MOST_SHAPES:
             known.clear()
-        known[key] = _trace_for(self, arguments)
+        known[key] = _trace_for(function, arguments)
+
+
+def _call(original: Callable[..., Any], self: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    if keywords or not all(type(x) is EagerTensor for x in arguments) or not tf.executing_eagerly():
+        return original(self, *arguments, **keywords)
+    key = call = None
+    try:
+        key = _key(self, arguments)
+        if (trace := _traces.get(self, {}).get(key)) and (concrete := trace.concrete()):
+            call, captured = concrete._call_flat, concrete._captured_inputs
+    except Exception as error:
+        key = None
+        CALL.give_up(error)
+    if call:
+        return call(list(arguments), captured)
+    result = original(self, *arguments)
+    try:
+        if key:
+            _remember(self, arguments, key)
+    except Exception as error:
+        CALL.give_up(error)
     return result
 
 
-def switch(enabled: bool) -> None:
-    Function._call = _call if enabled else _stock_call
+CALL = Patch(
+    "tensorflow.python.eager.polymorphic_function.polymorphic_function",
+    "Function._call",
+    _call,
+    bypasses=True,
+)
