@@ -13,7 +13,7 @@ from tf_convxla._cli.bench import median_times
 from tf_convxla._cli.problems import Problem
 
 _KINDS = ("forward", "backward_input", "backward_filter")
-_MASK = np.float32([[1, 1, 1], [1, 0, 0], [0, 0, 0]])[..., None, None]  # A PixelCNN's.
+_MASK = np.array([[1, 1, 1], [1, 0, 0], [0, 0, 0]], np.float32)[..., None, None]  # A PixelCNN's.
 
 
 def _call(text: str, mask: Any = 1) -> Callable[[], Any]:

@@ -19,7 +19,12 @@ def test_each_layout_and_the_default_are_right(machine, seed):
     case = random_case(seed, TYPES)
     for name in (*NAMES, "naive"):
         machine.check(case, KINDS[seed % 3], algorithm=name)
-    assert machine.runs() == [1, 1]
+    # A pinned solution is checked before its first use, and only then.
+    first = machine.runs()
+    assert min(first) > 1
+    for name in NAMES:
+        machine.check(case, KINDS[seed % 3], algorithm=name)
+    assert machine.runs() == [runs + 1 for runs in first]
 
 
 @pytest.mark.parametrize("seed", range(100, 120))

@@ -64,7 +64,7 @@ class Patch:
         if patched is not None:
             owner, name = self._place()
             if getattr(owner, name, None) is patched:
-                setattr(owner, name, patched.__wrapped__)
+                setattr(owner, name, vars(patched)["__wrapped__"])
 
     def give_up(self, error: Exception) -> None:
         """For when the library is not as the wrapper expects."""
