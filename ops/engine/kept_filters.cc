@@ -13,8 +13,6 @@ Memory KeptFilter::prepared() const {
 
 KeptFilters& KeptFilters::Get() {
   static KeptFilters* const filters = new KeptFilters;
-  [[maybe_unused]] static const auto* const registration =
-      new auto(RegisterKeeper([](ByteRange memory) { filters->Forget(memory); }));
   return *filters;
 }
 

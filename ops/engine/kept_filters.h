@@ -78,6 +78,8 @@ class KeptFilters {
   std::atomic<int64_t> count_{0}, bytes_{0};
   // The buffers whose filters are being prepared, each with whether it was forgotten meanwhile.
   std::list<std::pair<ByteRange, bool>> preparing_;
+  const std::shared_ptr<void> registration_ =
+      RegisterKeeper([this](ByteRange memory) { Forget(memory); });
 };
 
 }  // namespace convxla
