@@ -47,6 +47,7 @@ sanitize: $(VENV)/.base
 	$(BAZEL) run --config=sanitize --symlink_prefix=/ $(TF_CONVXLA_BAZEL_OPTIONS) //tests:sequence_test
 	$(BAZEL) run --config=sanitize --symlink_prefix=/ $(TF_CONVXLA_BAZEL_OPTIONS) //tests:sweeps_test
 	$(BAZEL) run --config=threads --symlink_prefix=/ $(TF_CONVXLA_BAZEL_OPTIONS) //tests:threads_test
+	$(BAZEL) run --config=threads --symlink_prefix=/ $(TF_CONVXLA_BAZEL_OPTIONS) //tests:requests_test
 
 test-install: $(VENV)/.tests
 	bash tests/install_test.sh $(BIN)/python

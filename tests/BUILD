@@ -59,9 +59,9 @@ cc_binary(
 [cc_test(
     name = name,
     size = "medium",
-    srcs = ["native/%s.cc" % name],
+    srcs = ["native/%s.cc" % name, "native/pool.h"],
     copts = COPTS,
     linkopts = ["-pthread"],
     linkstatic = True,
     deps = ["//ops/engine:implementation"],
-) for name in ["engine_test", "region_test", "sequence_test", "sweeps_test", "threads_test"]]
+) for name in ["engine_test", "region_test", "requests_test", "sequence_test", "sweeps_test", "threads_test"]]

@@ -111,6 +111,21 @@ def test_concurrent_calls_have_memory_of_their_own():
             assert_close(actual, wanted)
 
 
+def test_arenas_are_counted_and_stay_within_the_limit():
+    function = tf.function(lambda x: layer(layer(layer(x))))
+    x = normal(2, 30, 30, 8)
+    tf_convxla.enable()
+    function(x)
+    one = autotune.stats().arena_bytes
+    assert one >= 2 * 4 * np.size(x)
+    autotune.clear()
+    assert autotune.stats().arena_bytes == 0
+    autotune.configure(kept_filter_limit=2 * one)
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        list(pool.map(function, [x] * 64))
+    assert autotune.stats().arena_bytes in (one, 2 * one)
+
+
 def test_an_error_names_the_member():
     @tf.function(input_signature=[tf.TensorSpec([None] * 4)] * 2)
     def function(x, filter):

@@ -30,10 +30,11 @@ class Stats:
     misses: int
     trials: int  # Candidates timed.
     entries: int
-    # No part of a comparison: the prepared filters held at present, their memory, and a time.
+    # No part of a comparison: what is held between calls at present, and a time.
     kept_filters: int = dataclasses.field(default=0, compare=False)
     kept_bytes: int = dataclasses.field(default=0, compare=False)
     tuning_seconds: float = dataclasses.field(default=0.0, compare=False)
+    arena_bytes: int = dataclasses.field(default=0, compare=False)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,6 +14,18 @@ namespace convxla {
 // the cost model's cycles and not seconds, so that a program is tuned alike every time.
 class TuningBudget {
  public:
+  // Lives as long as a call of a model. A timing beside another such call would measure the
+  // contention, and take that call's cores.
+  class Request {
+   public:
+    explicit Request(TuningBudget& budget) : budget_(budget) { ++budget_.requests_; }
+    Request(const Request&) = delete;
+    ~Request() { --budget_.requests_; }
+
+   private:
+    TuningBudget& budget_;
+  };
+
   // About what it takes to time a problem that costs `cost` to run.
   static double Price(const Problem& problem, double cost) {
     constexpr double kFixed = 20e6, kRuns = 16, kMostForRuns = 300e6, kPerWeight = 100;
@@ -25,7 +37,7 @@ class TuningBudget {
       cycles_ += static_cast<int64_t>(std::min<double>(cost * kShare, kMost));
   }
   void Spend(double price) { cycles_ -= static_cast<int64_t>(std::min<double>(price, kMost)); }
-  bool has_some() const { return cycles_ > 0; }
+  bool allows_timing() const { return cycles_ > 0 && requests_ <= 1; }
   void Reset() { cycles_ = kInitial; }
 
  private:
@@ -34,6 +46,7 @@ class TuningBudget {
   static constexpr int64_t kInitial = 200'000'000;
   static constexpr int64_t kMost = 3'000'000'000;
   std::atomic<int64_t> cycles_{kInitial};
+  std::atomic<int> requests_{0};
 };
 
 }  // namespace convxla

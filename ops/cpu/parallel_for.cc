@@ -9,6 +9,7 @@
 #include <mutex>
 #include <vector>
 
+#include "ops/cpu/quota.h"
 #include "ops/cpu/standby.h"
 
 namespace convxla::cpu {
@@ -54,8 +55,8 @@ class Loop : public SharedWork {
 
   bool finished() const override { return remaining_ == 0; }
 
-  void Wait() {
-    if (SpinUntil([&] { return finished(); }, kSpinTime)) return;
+  void Wait(bool spins) {
+    if (spins && SpinUntil([&] { return finished(); }, kSpinTime)) return;
     std::unique_lock<std::mutex> lock(mutex_);
     finished_.wait(lock, [&] { return finished(); });
   }
@@ -83,11 +84,14 @@ void ParallelFor(const ThreadPool& pool, const void* site, int64_t tasks, int ma
     for (int64_t task = 0; task < tasks; ++task) body(task, 0);
     return;
   }
+  // Under a quota, time spent spinning is taken from the work.
+  static const double quota = ReadCpuQuota();
+  const bool spins = pool.threads <= quota;
   const Pace pace(reinterpret_cast<uintptr_t>(site) ^ body.kind());
-  const auto loop = std::make_shared<Loop>(tasks, workers, body, pace.next_comes_soon());
+  const auto loop = std::make_shared<Loop>(tasks, workers, body, spins && pace.next_comes_soon());
   for (int worker = 1; worker < workers; ++worker) Recruit(pool, loop, worker);
   loop->Report(loop->Work(0));
-  loop->Wait();
+  loop->Wait(spins);
 }
 
 }  // namespace convxla::cpu

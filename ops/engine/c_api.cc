@@ -171,6 +171,7 @@ const char* convxla_stats() {
                          {"misses", Number(counters.misses)},
                          {"trials", Number(counters.trials)},
                          {"entries", Number(Tuner::Get().cache().size())},
+                         {"arena_bytes", Number(Arena::SpareBytes())},
                          {"kept_filters", Number(kept.count())},
                          {"kept_bytes", Number(kept.bytes())},
                          {"tuning_seconds", Concat(counters.tuning_nanoseconds.load(), "e-9")}});
@@ -192,7 +193,7 @@ const char* convxla_clear() {
   return Answer([] {
     Tuner::Get().Clear();
     ForgetWeights(ByteRange::All());
-    Arena::FreeSpare();
+    Arena::FreeSpares();
   });
 }
 
@@ -234,7 +235,7 @@ const char* convxla_set_kept_filter_limit(int64_t bytes) {
     Require(bytes >= 0, "the limit must not be negative, got ", bytes);
     UpdateSettings([&](Settings& settings) { settings.kept_filter_limit = bytes; });
     if (KeptFilters::Get().bytes() > bytes) KeptFilters::Get().Forget(ByteRange::All());
-    Arena::FreeSpare();
+    Arena::FreeSpares();
   });
 }
 

@@ -46,12 +46,21 @@ Settings::Settings()
       tensor_cores(EnvironmentFlag("NVIDIA_TF32_OVERRIDE", true)),
       log(EnvironmentFlag("TF_CONVXLA_LOG", false)) {}
 
-std::shared_ptr<const Settings> CurrentSettings() { return std::atomic_load(&Current()); }
+std::shared_ptr<const Settings> CurrentSettings() {
+  // An atomic load of a shared pointer takes a lock, so each thread has a copy for the epoch.
+  thread_local std::shared_ptr<const Settings> copy;
+  thread_local uint64_t copied_in;
+  if (const uint64_t now = epoch; !copy || now != copied_in) {
+    copy = std::atomic_load(&Current());
+    copied_in = now;
+  }
+  return copy;
+}
 
 void UpdateSettings(const std::function<void(Settings&)>& update) {
   static std::mutex mutex;
   const std::lock_guard<std::mutex> lock(mutex);
-  auto changed = std::make_shared<Settings>(*CurrentSettings());
+  auto changed = std::make_shared<Settings>(*std::atomic_load(&Current()));
   update(*changed);
   std::atomic_store(&Current(), std::shared_ptr<const Settings>(std::move(changed)));
   AdvanceEpoch();

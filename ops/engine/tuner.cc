@@ -234,20 +234,23 @@ Tuner::Choice Tuner::Choose(const Problem& problem, const Planner& planner, Timi
   const bool on_budget = timing != Timing::kAtOnce && !device.is_gpu && Level(planner) > 0 &&
                          (timing == Timing::kOnBudget ||
                           cache_.HasRelative(device, planner.Context(problem), problem));
-  const auto postpone = [&] { return on_budget && !budget_.has_some(); };
-  std::optional<Choice> known = Recall(problem, planner, postpone());
+  bool postpone = on_budget && !budget_.allows_timing();
+  std::optional<Choice> known = Recall(problem, planner, postpone);
+  // What can be postponed never waits for another thread's timing.
   std::unique_lock<std::mutex> lock(LockOf(planner.device()), std::defer_lock);
-  if (!known || NeedsCheck(*known->record, planner)) {
-    lock.lock();
-    known = Recall(problem, planner, postpone());
+  if (!postpone && (!known || NeedsCheck(*known->record, planner))) {
+    if (on_budget) {
+      postpone = !lock.try_lock();
+    } else {
+      lock.lock();
+    }
+    known = Recall(problem, planner, postpone);
   }
   ++(known ? counters_.hits : counters_.misses);
   if (known && !NeedsCheck(*known->record, planner)) return std::move(*known);
-  Choice choice =
-      Tune(problem, planner, !known && postpone(), known ? known->record.get() : nullptr);
-  if (on_budget && !choice.record->postponed)
-    budget_.Spend(TuningBudget::Price(problem, choice.plan.cost));
-  lock.unlock();
+  Choice choice = Tune(problem, planner, postpone, known ? known->record.get() : nullptr);
+  if (on_budget && !postpone) budget_.Spend(TuningBudget::Price(problem, choice.plan.cost));
+  if (lock) lock.unlock();
   Announce(*choice.record);
   return choice;
 }

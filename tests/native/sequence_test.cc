@@ -69,7 +69,7 @@ bool Passes(Members members, Device& device) {
   for (const int value : members.outputs)
     outputs.push_back(results.emplace_back(values[value].size(), NAN).data());
   members.shapes.resize(members.list[0].result);
-  Arena::FreeSpare();  // So that it has the exact size.
+  Arena::FreeSpares();  // So that it has the exact size.
   Sequence(members, Timing::kNever, 1).Run({data.data(), nullptr, {}, device}, outputs.data());
   for (size_t output = 0; output < results.size(); ++output) {
     const std::vector<float>& expected = values[members.outputs[output]];

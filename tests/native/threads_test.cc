@@ -4,7 +4,6 @@
 #include <atomic>
 #include <cfenv>
 #include <cmath>
-#include <condition_variable>
 #include <cstdio>
 #include <deque>
 #include <thread>
@@ -15,51 +14,10 @@
 #include "ops/engine/c_api.h"
 #include "ops/engine/engine.h"
 #include "ops/engine/tuner.h"
+#include "tests/native/pool.h"
 
 namespace convxla {
 namespace {
-
-class Pool {
- public:
-  explicit Pool(int threads) {
-    for (int i = 0; i < threads; ++i) threads_.emplace_back([this] { Serve(); });
-  }
-  ~Pool() {
-    for (size_t i = 0; i < threads_.size(); ++i) Schedule(nullptr);
-    for (std::thread& thread : threads_) thread.join();
-  }
-  ThreadPool Handle() {
-    return {static_cast<int>(threads_.size()), [this](auto task) { Schedule(std::move(task)); },
-            this};
-  }
-  bool Has(std::thread::id id) const {
-    return std::any_of(threads_.begin(), threads_.end(),
-                       [&](auto& own) { return own.get_id() == id; });
-  }
-
- private:
-  void Schedule(std::function<void()> task) {
-    const std::lock_guard<std::mutex> lock(mutex_);
-    tasks_.push_back(std::move(task));
-    ready_.notify_one();
-  }
-  void Serve() {
-    while (true) {
-      std::unique_lock<std::mutex> lock(mutex_);
-      ready_.wait(lock, [&] { return !tasks_.empty(); });
-      const std::function<void()> task = std::move(tasks_.front());
-      tasks_.pop_front();
-      lock.unlock();
-      if (!task) return;
-      task();
-    }
-  }
-
-  std::mutex mutex_;
-  std::condition_variable ready_;
-  std::deque<std::function<void()>> tasks_;
-  std::vector<std::thread> threads_;
-};
 
 // Weights that all have one value, counted and written as TensorFlow's variables are.
 class Variable {

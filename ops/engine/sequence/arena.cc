@@ -1,7 +1,7 @@
 #include "ops/engine/sequence/arena.h"
 
 #include <algorithm>
-#include <mutex>
+#include <atomic>
 #include <utility>
 
 #include "ops/core/arithmetic.h"
@@ -12,6 +12,7 @@ namespace convxla {
 namespace {
 
 constexpr int64_t kMostSpareBytes = 256 << 20;
+constexpr int kMostSpares = 64;
 // Tensors' sizes are often multiples of a page. Without a gap, a layer's loads and stores would
 // then meet in the same sets of the caches.
 constexpr int64_t kGap = 17 * 64;
@@ -44,24 +45,58 @@ int64_t Place(std::vector<Lifetime>& tensors) {
   return total;
 }
 
-Arena::Block Arena::ExchangeSpare(Block block) {
-  static std::mutex mutex;
-  static Block* const spare = new Block;
-  const std::lock_guard<std::mutex> lock(mutex);
-  return std::exchange(*spare, std::move(block));
-}
+// Both ends of a call search from the first slot, so a lone caller keeps to one arena.
+class Arena::Spares {
+ public:
+  static Spares& Get() {
+    static Spares spares;
+    return spares;
+  }
 
-Arena::Arena(int64_t bytes, Device& device) : block_(ExchangeSpare({})) {
-  if (block_.bytes >= bytes) return;
-  block_ = {};
-  block_ = {cpu::AllocateOrThrow(device, bytes), bytes};
+  // Null if there is none.
+  std::unique_ptr<Block> Take() {
+    for (std::atomic<Block*>& slot : slots_) {
+      if (!slot.load(std::memory_order_relaxed)) continue;
+      std::unique_ptr<Block> block(slot.exchange(nullptr));
+      if (!block) continue;
+      bytes_ -= block->bytes;
+      return block;
+    }
+    return nullptr;
+  }
+
+  // Frees the block if there is no room for it.
+  void Put(std::unique_ptr<Block> block, int64_t limit) {
+    if ((bytes_ += block->bytes) <= limit) {
+      for (std::atomic<Block*>& slot : slots_) {
+        Block* vacant = nullptr;
+        if (slot.compare_exchange_strong(vacant, block.get())) return void(block.release());
+      }
+    }
+    bytes_ -= block->bytes;
+  }
+
+  int64_t bytes() const { return bytes_; }
+
+ private:
+  std::atomic<Block*> slots_[kMostSpares] = {};
+  std::atomic<int64_t> bytes_{0};
+};
+
+Arena::Arena(int64_t bytes, Device& device) : block_(Spares::Get().Take()) {
+  if (block_ && block_->bytes >= bytes) return;
+  block_.reset();
+  block_.reset(new Block{cpu::AllocateOrThrow(device, bytes), bytes});
 }
 
 Arena::~Arena() {
-  if (block_.memory && block_.bytes <= std::min(kMostSpareBytes, KeptBytesLimit()))
-    ExchangeSpare(std::move(block_));
+  Spares::Get().Put(std::move(block_), std::min(kMostSpareBytes, KeptBytesLimit()));
 }
 
-void Arena::FreeSpare() { ExchangeSpare({}); }
+int64_t Arena::SpareBytes() { return Spares::Get().bytes(); }
+
+void Arena::FreeSpares() {
+  for (int i = 0; i < kMostSpares; ++i) Spares::Get().Take();
+}
 
 }  // namespace convxla

@@ -2,6 +2,7 @@
 #ifndef OPS_ENGINE_SEQUENCE_ARENA_H_
 #define OPS_ENGINE_SEQUENCE_ARENA_H_
 
+#include <memory>
 #include <vector>
 
 #include "ops/core/device.h"
@@ -18,24 +19,27 @@ struct Lifetime {
 int64_t Place(std::vector<Lifetime>& tensors);
 
 // Fresh memory has to be faulted in and zeroed, which for a light network takes as long as several
-// layers. So the process keeps one arena between calls, if it is not too large.
+// layers. So a call borrows its arena from those that earlier calls have left, without a lock.
 class Arena {
  public:
   Arena(int64_t bytes, Device& device);  // Throws if there is no memory.
   Arena(const Arena&) = delete;
   ~Arena();
 
-  char* data() const { return static_cast<char*>(block_.memory.get()); }
-  static void FreeSpare();
+  char* data() const { return static_cast<char*>(block_->memory.get()); }
+
+  // Of the arenas that no call is using.
+  static int64_t SpareBytes();
+  static void FreeSpares();
 
  private:
   struct Block {
     Memory memory;
-    int64_t bytes = 0;
+    int64_t bytes;
   };
-  static Block ExchangeSpare(Block block);
+  class Spares;
 
-  Block block_;
+  std::unique_ptr<Block> block_;
 };
 
 }  // namespace convxla

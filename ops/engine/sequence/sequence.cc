@@ -5,6 +5,7 @@
 #include "ops/engine/sequence/arena.h"
 #include "ops/engine/sequence/chains.h"
 #include "ops/engine/sequence/thinning.h"
+#include "ops/engine/tuner.h"
 
 namespace convxla {
 namespace {
@@ -71,6 +72,7 @@ void Sequence::PlaceResults() {
 }
 
 void Sequence::Run(const RegionCall& call, void* const* outputs, const Tracer& tracer) const {
+  const TuningBudget::Request request(Tuner::Get().budget());
   const Arena arena(arena_bytes_, call.device);
   std::vector<const void*> values(offsets_.size()), inputs;
   std::copy_n(call.inputs, inputs_, values.begin());
