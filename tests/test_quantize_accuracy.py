@@ -166,8 +166,35 @@ def test_wild_values_in_every_example_keep_their_effect():
     assert error_of(small, model, data) < 0.1 and error_of(small, model, DATA) < 0.1
 
 
+FILLED = {
+    "sparse": (np.abs(DATA) * (DATA > 2), np.s_[:, 0, :2], -9999),
+    "a quarter of each image": (DATA, np.s_[:, :5, :5], -9999),
+    "ten times the rest": (np.minimum(np.abs(DATA) * 40, 100), np.s_[:, 0, 0], -999),
+}
+
+
+@pytest.mark.parametrize("name", FILLED)
+def test_other_fill_values_are_wild(name):
+    clean, where, fill = FILLED[name]
+    data, expected = clean.copy(), clean.copy()
+    data[where], expected[where] = fill, 0
+    np.testing.assert_array_equal(np.array(outliers.tame([(x,) for x in data]))[:, 0], expected)
+
+
+def test_an_array_that_predict_refuses_is_not_taken_for_batches():
+    with pytest.raises(ValueError, match=r"has the shape \(8, 10, 10, 8\)"):
+        tf_convxla.quantize(chain(*convolutions(8, 8), shape=(None, None, 1)), DATA)
+
+
+def test_labels_that_look_like_inputs_set_no_range(capsys):
+    model = chain(*convolutions(16, 16))
+    small = tf_convxla.quantize(model, (DATA, DATA * 5))
+    assert error_of(small, model, DATA) < 0.04 and "12 held-out" in capsys.readouterr().out
+
+
 def test_long_tails_sparse_data_and_large_channels_are_not_wild():
-    for data in np.exp(2 * DATA[..., :1]), DATA * (DATA > 2), DATA * np.float32([1e4] + [1] * 7):
+    large_channel = DATA * np.float32([1e4] + [1] * 7)
+    for data in np.exp(2 * DATA[..., :1]), DATA * (DATA > 2), 255 * (DATA > 1), large_channel:
         examples = [(x,) for x in data]
         assert all(a is b for a, b in zip(outliers.tame(examples), examples, strict=True))
 
@@ -211,6 +238,8 @@ def test_the_three_errors():
     (errors,) = accuracy.compare([[actual]], [[expected]])
     assert (errors.whole, errors.typical) == (pytest.approx(0.01 / 5**0.5, 1e-3), 0)
     assert errors.worst_channel == pytest.approx(5**-0.5)
+    (turned,) = accuracy.compare([[actual.swapaxes(1, 2)]], [[expected.swapaxes(1, 2)]])
+    assert turned.largest == pytest.approx(errors.largest)
     actual[1, 0, 0] = np.nan
     assert accuracy.largest(accuracy.compare([[actual]], [[expected]])) > 1e9
 

@@ -95,7 +95,11 @@ Cache::Entry Cache::Insert(Record given) {
   const Entry record = std::make_shared<Stored>(std::move(given));
   const std::string key = Key(*record, record->problem);
   const std::lock_guard<std::mutex> lock(mutex_);
-  if (const auto old = exact_.find(key); old != exact_.end()) Erase(old->second);
+  if (const auto old = exact_.find(key); old != exact_.end()) {
+    // Another thread may have timed the problem while this one was postponing it.
+    if (record->postponed && old->second->record->timed) return record;
+    Erase(old->second);
+  }
   if (by_use_.size() == kCapacity) {
     for (size_t i = 0; i < kCapacity && by_use_.back().record->used.exchange(false); ++i)
       Touch(std::prev(by_use_.end()));

@@ -63,8 +63,7 @@ struct Primitive::Plans {
   Forms usual;
   // Whether that is a transform of the filter, which a masked one must not get.
   bool minds_masks = false;
-  mutable std::once_flag masked_once;
-  mutable Forms masked;
+  mutable std::optional<Forms> masked;  // Set once, under the primitive's mutex.
   bool may_keep = false;
   int64_t runs_between_tries = 0;  // For a provisional choice.
   // For that; or where the timing was postponed, the runs after which this problem alone has earned
@@ -142,15 +141,16 @@ void Primitive::Run(const Operands& given, const BackendConfig& config, Device& 
   // A mask may come and go with the weights, so each run looks for one.
   const bool is_masked = plans->minds_masks && cpu::IsMasked(problem_, given.filter);
   if (is_masked) {
-    std::call_once(plans->masked_once, [&] {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    if (!plans->masked) {
       const Planner planner = Planner(device, config, given).WithoutTransforms();
       const int64_t limit = std::min(config.scratch_limit, planner.workspace_limit());
-      plans->masked =
-          Forms(tuner.ChooseWithin(problem_, planner, limit), planner,
-                plans->may_keep && planner.settings().kept_filter_limit > 0, config.scratch_limit);
-    });
+      plans->masked.emplace(tuner.ChooseWithin(problem_, planner, limit), planner,
+                            plans->may_keep && planner.settings().kept_filter_limit > 0,
+                            config.scratch_limit);
+    }
   }
-  const Forms& forms = is_masked ? plans->masked : plans->usual;
+  const Forms& forms = is_masked ? *plans->masked : plans->usual;
 
   Memory prepared;
   if (keeping && forms.kept) {

@@ -39,7 +39,7 @@ class Primitive {
   const bool is_empty_ = problem_.is_empty();
   const int64_t filter_bytes_ = problem_.filter().bytes(),
                 result_bytes_ = problem_.result().bytes();
-  std::mutex mutex_;  // Held only to copy the pointer.
+  std::mutex mutex_;  // Held to copy the pointer, and once to plan for a mask.
   std::shared_ptr<const Plans> plans_;
 };
 

@@ -189,6 +189,11 @@ Tuner::Choice Tuner::Tune(const Problem& problem, const Planner& planner, bool p
   bool complete = unchecked || Pick(input, device, record);
   if (complete && NeedsCheck(record, planner)) complete = CheckChoice(input, device, record);
   if (!complete && Checks(planner)) {
+    // A deterministic result must not depend on how much memory happens to be free.
+    if (planner.deterministic()) {
+      for (Candidate& candidate : input.candidates)
+        candidate.is_plain &= candidate.name == record.algorithm;
+    }
     ChooseWithoutCheck(input, record);
     static std::once_flag once;
     std::call_once(once, [&] {

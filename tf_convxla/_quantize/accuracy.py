@@ -54,6 +54,17 @@ def _errors(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> Err
         return Errors(
             float(np.mean(shares)), float(np.median(shares)), float(np.mean(shares)), True
         )
+    errors = _along_last_axis(examples)
+    # Some detectors have their channels before their boxes.
+    if expected[0].ndim == 3:
+        other = _along_last_axis([(a.T, b.T) for a, b in examples])
+        counted = errors.worst_channel * errors.are_channels_sampled
+        if other.are_channels_sampled and other.worst_channel > counted:
+            return other
+    return errors
+
+
+def _along_last_axis(examples: Sequence[tuple[np.ndarray, np.ndarray]]) -> Errors:
     lengths = {np.shape(b)[-1] if np.ndim(b) else 1 for _, b in examples}
     channels = lengths.pop() if len(lengths) == 1 else 1
     sums = []

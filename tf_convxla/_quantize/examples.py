@@ -69,19 +69,26 @@ def _is_batch(network: Network, data: Any) -> bool:
     return True
 
 
+def _has_labels(network: Network, given: Sequence[Any]) -> bool:
+    """Whether it is (x, y) or (x, y, weights). Labels may look like inputs, as masks do."""
+    if not isinstance(given, tuple) or len(given) > 3:
+        return False
+    counts = [tuple(getattr(part, "shape", ()))[:1] for part in given]
+    is_pair = len(given) == 2 and counts[0] == counts[1] != ()
+    return is_pair or not _is_batch(network, given[-1])
+
+
 def _as_batches(network: Network, given: Any) -> Iterable[Any]:
     """What predict() takes as its whole data may stand in place of an iterable of batches."""
     _refuse_paths(given, "calibration_batches")
     if isinstance(given, Mapping):
         return [given]
-    if len(getattr(given, "shape", ())) > 0 and _is_batch(network, given[:1]):
+    rank = len(getattr(given, "shape", ()))
+    if rank > 0 and (rank == len(network.inputs[0].shape) or _is_batch(network, given[:1])):
         return [given[start : start + _BATCH_SIZE] for start in range(0, len(given), _BATCH_SIZE)]
     if isinstance(given, list | tuple) and len(given) > 1:
         is_each_input = len(given) == len(network.inputs) and not _is_batch(network, given[0])
-        has_labels = (
-            isinstance(given, tuple) and len(given) <= 3 and not _is_batch(network, given[1])
-        )
-        if is_each_input or has_labels:
+        if is_each_input or _has_labels(network, given):
             return [given]
     if not isinstance(given, Iterable | keras.utils.PyDataset) or getattr(given, "shape", 1) == ():
         raise TypeError(f"calibration_batches must be an iterable of batches, got {given!r}")

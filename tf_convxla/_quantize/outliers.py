@@ -1,6 +1,7 @@
 """Finds wild values among a model's inputs, such as -9999 for missing data.
 
-They are few, and a gap parts them from all the others. A long tail has no gap, and so is not wild.
+They are few or all the same, and a gap parts them from the others. A long tail has no gap, and so
+is not wild.
 """
 
 from __future__ import annotations
@@ -11,26 +12,29 @@ import numpy as np
 
 from tf_convxla._quantize.examples import Example
 
-_EXPONENTS = 256  # Of float32. The first is that of zero.
-_GAP = 3  # Powers of two in which no value lies.
+_BINS = 1024  # Four for each exponent of float32. The first has zero.
+_GAP = 11  # The bins between two values that differ by a factor of 8.
 _MOST_SHARE = 0.2  # Of the values that are not zero.
 # Each channel has its own range. A longer last dimension is more likely time, or a width.
 _MOST_CHANNELS = 32
 
 
-def _exponents(array: np.ndarray, channels: int) -> np.ndarray:
-    return (array.astype(np.float32).view(np.uint32).reshape(-1, channels) >> 23) & 0xFF
+def _sizes(array: np.ndarray, channels: int) -> np.ndarray:
+    return np.abs(array.astype(np.float32)).reshape(-1, channels)
 
 
-def _least_wild_exponent(counts: np.ndarray) -> int:
+def _bins(sizes: np.ndarray) -> np.ndarray:
+    return sizes.view(np.uint32) >> 21
+
+
+def _first_wild_bin(counts: np.ndarray, repeats: int) -> int:
+    """`repeats` is how often the largest size occurs."""
     above = np.cumsum(counts[::-1])[::-1]
-    for exponent in np.flatnonzero(counts[_GAP + 1 :]) + _GAP + 1:
-        if (
-            above[exponent] <= _MOST_SHARE * above[1]
-            and not counts[exponent - _GAP : exponent].any()
-        ):
-            return int(exponent)
-    return _EXPONENTS
+    for first in np.flatnonzero(counts[_GAP + 1 :]) + _GAP + 1:
+        stands_out = above[first] <= _MOST_SHARE * above[1] or above[first] == repeats < above[1]
+        if stands_out and not counts[first - _GAP : first].any():
+            return int(first)
+    return _BINS
 
 
 def _tamed(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -38,12 +42,15 @@ def _tamed(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         return list(arrays)
     lengths = {x.shape[-1] if x.ndim else 1 for x in arrays}
     channels = max(lengths) if len(lengths) == 1 and max(lengths) <= _MOST_CHANNELS else 1
-    starts, bins = np.arange(channels) * _EXPONENTS, channels * _EXPONENTS
-    counts = np.zeros(bins)
+    largest = np.max([_sizes(x, channels).max(0) for x in arrays], 0)
+    counts, repeats = np.zeros(channels * _BINS), np.zeros(channels, int)
     for array in arrays:
-        counts += np.bincount((_exponents(array, channels) + starts).ravel(), None, bins)
-    limits = np.array([_least_wild_exponent(row) for row in counts.reshape(channels, -1)])
-    masks = ((_exponents(x, channels) >= limits).reshape(x.shape) for x in arrays)
+        sizes = _sizes(array, channels)
+        places = _bins(sizes) + np.arange(channels) * _BINS
+        counts += np.bincount(places.ravel(), minlength=counts.size)
+        repeats += (sizes == largest).sum(0)
+    limits = np.array(list(map(_first_wild_bin, counts.reshape(channels, -1), repeats)))
+    masks = ((_bins(_sizes(x, channels)) >= limits).reshape(x.shape) for x in arrays)
     pairs = zip(arrays, masks, strict=True)
     return [np.where(is_wild, np.zeros_like(x), x) if is_wild.any() else x for x, is_wild in pairs]
 

@@ -17,7 +17,7 @@ from tf_convxla._quantize.examples import Example
 from tf_convxla._quantize.network import Network
 from tf_convxla._quantize.selection import Reason, Selection
 
-_MOST_HELD_OUT = 32
+_MOST_HELD_OUT = 128
 _SAMPLE_SIZE = 16
 
 

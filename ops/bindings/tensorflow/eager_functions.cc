@@ -76,7 +76,7 @@ std::vector<std::string> ForgetInstances(const NodeTest& test) {
     forgotten.push_back(std::move(entry->second));
     entry = cache.erase(entry);
   }
-  HoldLastingKernels(functions, library);
+  HoldLastingKernels(functions, library, context->local_device_mgr()->ListDevices());
   return spared;
 }
 

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
 #include "ops/bindings/attributes.h"
 #include "tensorflow/core/common_runtime/executor.h"
 #include "tensorflow/core/common_runtime/optimization_registry.h"
@@ -17,7 +18,8 @@ constexpr char kFunctionAttribute[] = "_convxla_state_of";
 // The kernels that hold state, by their functions.
 struct Kernels {
   struct Entry {
-    std::string place;  // The node and its device.
+    std::string node;
+    const tf::Device* device;
     std::weak_ptr<tf::OpKernel> kernel;
     std::shared_ptr<tf::OpKernel> held;  // Until the next instance takes it.
   };
@@ -85,9 +87,12 @@ class KernelStatePass : public tf::GraphOptimizationPass {
   absl::Status Run(const tf::GraphOptimizationPassOptions& options) override {
     if (!options.graph || !options.is_function_graph || !options.function_def)
       return absl::OkStatus();
+    // An eager op runs as a function too, with an instance for each seed. It is never switched.
+    const std::string& function = options.function_def->signature().name();
+    if (absl::StartsWith(function, "__wrapped__")) return absl::OkStatus();
     for (tf::Node* node : (*options.graph)->op_nodes()) {
       if (node->op_def().is_stateful() && HasStateInKernel(node->def()))
-        node->AddAttr(kFunctionAttribute, options.function_def->signature().name());
+        node->AddAttr(kFunctionAttribute, function);
     }
     return absl::OkStatus();
   }
@@ -114,13 +119,14 @@ std::unique_ptr<tf::OpKernel> MakeLastingKernel(
     tf::FunctionLibraryRuntime& runtime, const std::shared_ptr<const tf::NodeProperties>& node) {
   tf::Device* const device = runtime.device();
   const std::string& function = node->node_def.attr().at(kFunctionAttribute).s();
-  const std::string place = absl::StrCat(node->node_def.name(), " ", device->name());
+  const std::string& name = node->node_def.name();
   Kernels& kernels = Kernels::Get();
   std::shared_ptr<tf::OpKernel> kernel;
   std::unique_lock<std::mutex> lock(kernels.mutex);
   for (auto [entry, end] = kernels.entries.equal_range(function); entry != end && !kernel;
        ++entry) {
-    if (entry->second.place == place) kernel = std::move(entry->second.held);
+    if (entry->second.node == name && entry->second.device == device)
+      kernel = std::move(entry->second.held);
   }
   lock.unlock();
   if (!kernel) {
@@ -129,7 +135,7 @@ std::unique_ptr<tf::OpKernel> MakeLastingKernel(
     if (made->AsAsync()) return std::unique_ptr<tf::OpKernel>(made);
     kernel.reset(made);
     lock.lock();
-    kernels.entries.insert({function, {place, kernel, nullptr}});
+    kernels.entries.insert({function, {name, device, kernel, nullptr}});
     lock.unlock();
   }
   absl::Status status;
@@ -149,12 +155,14 @@ bool HasLastingKernels(const std::string& function) {
 }
 
 void HoldLastingKernels(const std::set<std::string>& functions,
-                        const tf::FunctionLibraryDefinition& library) {
+                        const tf::FunctionLibraryDefinition& library,
+                        const std::vector<tf::Device*>& devices) {
   Kernels& kernels = Kernels::Get();
   const std::lock_guard<std::mutex> lock(kernels.mutex);
   kernels.LetGo([&](const std::string& function) { return !library.Contains(function); });
   for (auto& [function, entry] : kernels.entries) {
-    if (functions.count(function)) entry.held = entry.kernel.lock();
+    if (functions.count(function) && absl::c_linear_search(devices, entry.device))
+      entry.held = entry.kernel.lock();
   }
 }
 

@@ -7,6 +7,7 @@
 #include <memory>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "tensorflow/core/framework/function.h"
 #include "tensorflow/core/framework/op_kernel.h"
@@ -24,10 +25,11 @@ std::unique_ptr<tensorflow::OpKernel> MakeLastingKernel(
 
 // Whether any kernel of that function was made in that way, and still exists.
 bool HasLastingKernels(const std::string& function);
-// Holds those of these functions for their next instances. It lets go of any that were being held
-// for a function that has left the library.
+// Holds those of these functions on these devices for their next instances. A session has devices
+// of its own. It lets go of any that were being held for a function that has left the library.
 void HoldLastingKernels(const std::set<std::string>& functions,
-                        const tensorflow::FunctionLibraryDefinition& library);
+                        const tensorflow::FunctionLibraryDefinition& library,
+                        const std::vector<tensorflow::Device*>& devices);
 
 }  // namespace convxla
 

@@ -134,12 +134,14 @@ ffi::Error OnGpu(void* stream, ffi::Context context, ffi::ScratchAllocator memor
                  ffi::RemainingArgs arguments, ffi::Result<ffi::AnyBuffer> result,
                  ffi::Result<ffi::AnyBuffer> scratch, ffi::Dictionary attributes) {
   return AsFfiError([&] {
+    Allocator allocator = hooks.allocator ? hooks.allocator(context.api(), context.ctx()) : nullptr;
     // XLA takes this back when the handler returns. It refuses to promise more alignment than 16,
     // though its blocks have 256.
-    Allocator allocator = [&](int64_t bytes) {
-      return Memory(memory.Allocate(bytes, 16).value_or(nullptr), [](void*) {});
-    };
-    if (hooks.allocator) allocator = hooks.allocator(context.api(), context.ctx());
+    if (!allocator) {
+      allocator = [&](int64_t bytes) {
+        return Memory(memory.Allocate(bytes, 16).value_or(nullptr), [](void*) {});
+      };
+    }
     Execute({arguments, *result, *scratch, attributes}, *MakeGpuDevice(stream, allocator));
   });
 }

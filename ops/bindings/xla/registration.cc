@@ -29,7 +29,12 @@ bool IsDeterministic(bool on_gpu) {
   return by_flags;
 }
 
+// The internal API has no versions, so that of another XLA in the process, such as JAX's, is left
+// alone.
+bool IsTensorFlows(const XLA_FFI_Api* api) { return api == xla::ffi::GetXlaFfiApi(); }
+
 Allocator AllocatorOf(const XLA_FFI_Api* api, void* call_context) {
+  if (!IsTensorFlows(api)) return nullptr;
   const auto context = static_cast<decltype(XLA_FFI_CallFrame::ctx)>(call_context);
   void* found = nullptr;
   Require(!api->internal_api->XLA_FFI_INTERNAL_DeviceMemoryAllocator_Get(context, &found) && found,
@@ -45,6 +50,7 @@ Allocator AllocatorOf(const XLA_FFI_Api* api, void* call_context) {
 }
 
 const void* PoolIdentity(const XLA_FFI_Api* api, void* call_context) {
+  if (!IsTensorFlows(api)) return nullptr;
   const auto context = static_cast<decltype(XLA_FFI_CallFrame::ctx)>(call_context);
   void* found = nullptr;
   Require(!api->internal_api->XLA_FFI_INTERNAL_IntraOpThreadPool_Get(context, &found),
