@@ -13,7 +13,7 @@ from tf_convxla._rewriter.rules import formulas, training_formulas, weights
 pytestmark = pytest.mark.both_onednn_settings
 
 IMAGE, FILTER, MATRIX = normal(2, 5, 6, 8), tf.Variable(normal(3, 3, 8, 8) / 8), normal(8, 8)
-ONES = tf.Variable(tf.ones(8))
+ONES, WEIGHTS = tf.Variable(tf.ones(8)), tf.Variable(MATRIX)
 raw = tf.raw_ops
 
 
@@ -35,7 +35,7 @@ CASES = {
     "bias": (lambda y, b: tf.nn.bias_add(y * 2, b), VECTORS),
     "fused bias": (lambda y, b: tf.nn.relu(tf.nn.bias_add(y, b)), VECTORS[:3]),
     "channels-first bias": (lambda y, b: tf.nn.bias_add(y * 2, b, "NCHW"), [(5,), (1,), (8,)]),
-    "dense bias": (lambda y, b: tf.nn.bias_add(y[0, 0] @ MATRIX, b), VECTORS[:3]),
+    "dense bias": (lambda y, b: tf.nn.bias_add(y[0, 0] @ WEIGHTS, b), VECTORS[:3]),
     "our layer's bias": (
         lambda y, b: tf_convxla.fused_conv2d(y, FILTER, 1, "SAME", bias=b),
         VECTORS,

@@ -199,6 +199,16 @@ def test_short_of_memory_only_a_plain_library_routine_runs_unchecked(double):
         ours()
 
 
+def test_short_of_memory_a_deterministic_choice_is_not_replaced(double):
+    autotune.configure(level=4)
+    tf.config.experimental.enable_op_determinism()
+    check = checker(Case.square(1, 32, 256, 256, stride=2, groups=256), "eager")
+    with short_of_memory(), pytest.raises(tf.errors.ResourceExhaustedError, match="to check"):
+        check()
+    check()
+    assert gpu_records()[0].algorithm.startswith("depthwise")
+
+
 @pytest.mark.parametrize("dtype", ["f16", "bf16"])
 def test_the_half_types_own_kernels_are_not_tried_in_tuning(dtype):
     pinned(Case.square(1, 6, 8, 24, dtype=dtype), None)()
