@@ -1,4 +1,4 @@
-"""Whole models with enable() against stock graph mode, and OpenVINO and LiteRT or XLA and PyTorch.
+"""Whole models with enable() against stock graph mode and other libraries.
 
 Writes a Markdown table, and with --chart a picture.
 """
@@ -8,16 +8,17 @@ from __future__ import annotations
 import argparse
 import contextlib
 import itertools
-import statistics
+import math
 from collections.abc import Collection
 from typing import NamedTuple
 
 from benchmarks.quiet import report_stolen_time
-from benchmarks.workers import OURS, race, workers
+from benchmarks.ratios import Ratio
+from benchmarks.workers import OURS, Race, workers
 
 _STOCK = ("TensorFlow", "TensorFlow oneDNN")
-_CONVERTERS = ("OpenVINO", "LiteRT")
-_TRAINERS = ("XLA", "PyTorch")
+_RUNTIMES = ("OpenVINO", "LiteRT", "ONNX Runtime", "torch.compile")
+_TRAINERS = ("XLA", "PyTorch", "torch.compile")
 _NETWORKS = (
     *("ResNet50", "MobileNetV2", "EfficientNetB0", "DenseNet121", "ConvNeXtTiny", "VGG16"),
     *("UNet", "YOLO", "Generator", "GatedAudio"),
@@ -25,54 +26,60 @@ _NETWORKS = (
 
 
 class Row(NamedTuple):
-    outcomes: dict[str, float | str]
+    race: Race
     # Ours over that of the faster stock TensorFlow.
     first_call: float
     memory: float
 
-    def speed_over(self, peers: Collection[str]) -> float:
+    def speed_over(self, peers: Collection[str]) -> Ratio | None:
         """The fastest of them."""
-        times = (time for peer in peers if isinstance(time := self.outcomes.get(peer), float))
-        return min(times, default=float("nan")) / float(self.outcomes[OURS])
-
-    def cell(self, peer: str) -> str:
-        time = self.outcomes[peer]
-        if isinstance(time, str):
-            return time
-        return f"{time * 1e3:.4g}" + f", {self.speed_over([peer]):.2f}" * (peer != OURS)
+        peer = self.race.fastest(peers)
+        return self.race.speed_over(peer) if peer else None
 
 
 def _measure(name: str, batch: int, training: bool, peers: list[str]) -> Row:
     with contextlib.ExitStack() as stack:
         team = workers(stack, OURS, *peers)
-        request = ("model", name, training, batch)
-        # Rounding flips some ReLUs, and a deep, untrained network's gradient is sensitive to that.
-        tolerance = 0.2 if training else 1e-4
-        outcomes = race(team, request, rounds=7, seconds=0.2, cap=180, tolerance=tolerance)
-        _, stock = min((t, p) for p in _STOCK if isinstance(t := outcomes.get(p), float))
+        race = Race(
+            team,
+            ("model", name, training, batch),
+            rounds=9,
+            seconds=0.15,
+            setup_cap=600 if "torch.compile" in peers else 120,
+            round_cap=30 if training else 5,
+            # Rounding flips some ReLUs, to which a deep, untrained network's gradient is sensitive.
+            tolerance=0.2 if training else 1e-4,
+        )
+        stock = race.fastest(_STOCK)
         measures = ("first_call", "peak_memory")
-        return Row(outcomes, *(team[OURS].ask(m) / team[stock].ask(m) for m in measures))
+        return Row(
+            race, *(team[OURS].ask(m) / team[stock].ask(m) if stock else math.nan for m in measures)
+        )
 
 
 def _chart(rows: dict[tuple[str, int], Row], others: Collection[str], path: str) -> None:
     import matplotlib.figure
 
     names, batches = (list(dict.fromkeys(column)) for column in zip(*rows, strict=True))
-    figure = matplotlib.figure.Figure((9, 1.2 + 0.42 * len(names)), layout="constrained")
+    figure = matplotlib.figure.Figure(
+        (9, 1.2 + 0.14 * (1 + len(others)) * len(names)), layout="constrained"
+    )
     panels = figure.subplots(1, len(batches), sharex=True, sharey=True, squeeze=False)[0]
     groups = {"stock TensorFlow": _STOCK, **{peer: (peer,) for peer in others}}
     for axes, batch in zip(panels, batches, strict=True):
         for number, (label, peers) in enumerate(groups.items()):
-            places = [row + 0.27 * (number - 1) for row in range(len(names))]
-            speeds = [rows[name, batch].speed_over(peers) for name in names]
-            bars = axes.barh(places, speeds, 0.27, label=f"over {label}")
+            height = 0.85 / len(groups)
+            places = [row + height * (number - (len(groups) - 1) / 2) for row in range(len(names))]
+            ratios = (rows[name, batch].speed_over(peers) for name in names)
+            speeds = [ratio.value if ratio else math.nan for ratio in ratios]
+            bars = axes.barh(places, speeds, height, label=f"over {label}")
             axes.bar_label(bars, fmt="%.1f", padding=2, fontsize=7)
         axes.axvline(1, color="black", linewidth=1)
         axes.set(xlabel=f"speed with enable(), batch {batch}")
     panels[0].set_yticks(range(len(names)), names)
     panels[0].invert_yaxis()
     legend = panels[0].get_legend_handles_labels()
-    figure.legend(*legend, loc="outside upper center", ncols=3, frameon=False)
+    figure.legend(*legend, loc="outside upper center", ncols=len(groups), frameon=False)
     figure.savefig(path, dpi=100)
 
 
@@ -89,10 +96,12 @@ def main() -> None:
     parser.add_argument(
         "--training", action="store_true", help="time a step of fit(), with momentum"
     )
-    parser.add_argument("--peers", nargs="+", choices=[*_STOCK, *_CONVERTERS, *_TRAINERS])
+    parser.add_argument(
+        "--peers", nargs="+", choices=dict.fromkeys([*_STOCK, *_RUNTIMES, *_TRAINERS])
+    )
     parser.add_argument("--chart", metavar="PNG")
     given = parser.parse_args()
-    peers = given.peers or [*_STOCK, *(_TRAINERS if given.training else _CONVERTERS)]
+    peers = given.peers or [*_STOCK, *(_TRAINERS if given.training else _RUNTIMES)]
     batches = given.batches or ([8] if given.training else [1, 8])
     if not set(peers) & set(_STOCK):
         parser.error("the first call and memory are compared with stock, so --peers needs one")
@@ -103,15 +112,15 @@ def main() -> None:
     rows = {}
     for batch, name in itertools.product(batches, given.models):
         row = rows[name, batch] = _measure(name, batch, given.training, peers)
-        cells = " | ".join(map(row.cell, (OURS, *peers)))
+        cells = " | ".join(map(row.race.cell, (OURS, *peers)))
         print(
             f"| {name}, {batch} | {cells} | {row.first_call:.2f} | {row.memory:.2f} |", flush=True
         )
     print()
     for title, group in (("the best peer", peers), ("stock", _STOCK)):
-        speeds = [row.speed_over(group) for row in rows.values()]
-        mean = statistics.geometric_mean(speeds)
-        print(f"Over {title}: geometric mean {mean:.2f}, worst {min(speeds):.2f}")
+        if speeds := [speed for row in rows.values() if (speed := row.speed_over(group))]:
+            worst = min(speeds, key=lambda speed: speed.value)
+            print(f"Over {title}: geometric mean {Ratio.geometric_mean(speeds)}, worst {worst}")
     if given.chart:
         _chart(rows, [peer for peer in peers if peer not in _STOCK], given.chart)
 

@@ -9,6 +9,8 @@ import keras
 import numpy as np
 from keras import layers
 
+from benchmarks.peers import SAMPLED_PER_TENSOR
+
 LEARNING_RATE, MOMENTUM = 1e-3, 0.9
 
 
@@ -124,5 +126,5 @@ def sample_of(tensors: Iterable[np.ndarray]) -> np.ndarray:
     """As many elements of each."""
     random = np.random.default_rng(0)
     return np.concatenate(
-        [tensor.flat[random.integers(tensor.size, size=16)] for tensor in tensors]
+        [tensor.flat[random.integers(tensor.size, size=SAMPLED_PER_TENSOR)] for tensor in tensors]
     )

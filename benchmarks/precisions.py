@@ -5,13 +5,18 @@ from __future__ import annotations
 import argparse
 import contextlib
 import itertools
-import math
 
+from benchmarks.peers import SAMPLED_PER_TENSOR
 from benchmarks.quiet import report_stolen_time
-from benchmarks.workers import OURS, race, workers
+from benchmarks.workers import OURS, Race, workers
 
 _TRAINING = (OURS, "tf_convxla bfloat16", "TensorFlow bfloat16", "PyTorch bfloat16")
 _INFERENCE = (*_TRAINING, "OpenVINO bfloat16", "tf_convxla int8", "LiteRT int8")
+
+
+def _rival(peer: str) -> str:
+    """Ours in the peer's precision. For that itself, it is none."""
+    return peer if peer.startswith(OURS) else f"{OURS} {peer.split()[-1]}"
 
 
 @report_stolen_time()
@@ -22,17 +27,28 @@ def main() -> None:
     parser.add_argument("--training", action="store_true")
     given = parser.parse_args()
     peers = _TRAINING if given.training else _INFERENCE
-    print("Times in ms.\n\n| Network, batch |", " | ".join(peers), "|")
+    print(
+        "Times in ms, and our speed in the same precision over each peer.\n\n| Network, batch |",
+        " | ".join(peers),
+        "|",
+    )
     print("|---" * (1 + len(peers)) + "|")
     batches = given.batches or ([8] if given.training else [1, 8])
     for batch, name in itertools.product(batches, given.models):
-        # Rounding to so few bits leaves nothing of a deep, untrained network's gradient to compare.
-        tolerance = math.inf if given.training else 0.3
         with contextlib.ExitStack() as stack:
-            request = ("model", name, given.training, batch)
-            # Each precision is a comparison of its own, so none is dropped for being far behind.
-            times = race(workers(stack, *peers), request, 7, 0.2, 180, tolerance, math.inf).values()
-        cells = (time if isinstance(time, str) else f"{time * 1e3:.4g}" for time in times)
+            race = Race(
+                workers(stack, *peers),
+                ("model", name, given.training, batch),
+                rounds=9,
+                seconds=0.15,
+                setup_cap=180,
+                round_cap=30,
+                tolerance=0.3,
+                # So few bits leave nothing of a deep, untrained network's gradient but the last
+                # layer's, which shows the whole forward pass and the loss.
+                compared=slice(-2 * SAMPLED_PER_TENSOR if given.training else None, None),
+            )
+        cells = (race.cell(peer, _rival(peer)) for peer in peers)
         print(f"| {name}, {batch} |", " | ".join(cells), "|", flush=True)
 
 

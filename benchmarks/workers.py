@@ -5,6 +5,7 @@ That keeps their allocators apart, and one's spinning threads off another's core
 
 from __future__ import annotations
 
+import concurrent.futures
 import contextlib
 import importlib
 import multiprocessing
@@ -13,15 +14,21 @@ import resource
 import signal
 import statistics
 import time
-import timeit
-from collections.abc import Mapping
+import traceback
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.peers import PRECISION
+from benchmarks.peers import COMPILE, PRECISION
+from benchmarks.ratios import Ratio
 
 OURS = "tf_convxla"
+# Each library's error output is added to a file here.
+LOGS = Path(__file__).parent.parent / "build/benchmark-logs"
+# A larger result is compared on a sample.
+_MOST_COMPARED = 20_000
 # The module in benchmarks.peers, and the environment.
 PEERS = {
     OURS: ("convxla", {}),
@@ -30,6 +37,7 @@ PEERS = {
     "TensorFlow oneDNN": ("tensorflow_stock", {"TF_ENABLE_ONEDNN_OPTS": "1"}),
     "XLA": ("xla", {}),
     "PyTorch": ("pytorch", {}),
+    "torch.compile": ("pytorch", {COMPILE: "1"}),
     "ONNX Runtime": ("onnx_runtime", {}),
     "OpenVINO": ("open_vino", {}),
     "LiteRT": ("lite_rt", {}),
@@ -53,7 +61,8 @@ class _Server:
         result = self._call()
         self._first_call = time.perf_counter() - start
         result = np.ravel(convert(result)).astype(np.float64)
-        return result[np.random.default_rng(0).integers(result.size, size=2000)]
+        sample = np.random.default_rng(0).integers(result.size, size=_MOST_COMPARED)
+        return result if result.size <= _MOST_COMPARED else result[sample]
 
     def layer(self, case: Any) -> Any:
         random = np.random.default_rng(0)
@@ -67,10 +76,21 @@ class _Server:
         return self._start(self._module.model(name, training, batch))
 
     def start_serving(self) -> None:
-        self._call = self._module.server()
+        self._serve = self._module.server()
 
-    def time_once(self) -> float:
-        return timeit.timeit(self._call, number=1)
+    def serve(self, shapes: list[tuple[int, ...]], callers: int) -> tuple[float, list[float]]:
+        """The time for all the requests, and that of each."""
+
+        def latency(shape: tuple[int, ...]) -> float:
+            image = np.ones(shape, np.float32)
+            start = time.perf_counter()
+            self._serve(image)
+            return time.perf_counter() - start
+
+        start = time.perf_counter()
+        with concurrent.futures.ThreadPoolExecutor(callers) as pool:
+            latencies = list(pool.map(latency, shapes))
+        return time.perf_counter() - start, latencies
 
     def time(self, seconds: float) -> float:
         times, deadline = [], time.perf_counter() + seconds
@@ -91,8 +111,11 @@ class _Server:
 
 def _serve(pipe: Any, peer: str) -> None:
     module, environment = PEERS[peer]
-    os.environ.update(environment, TF_CPP_MIN_LOG_LEVEL="3")
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    os.environ.update(environment, TF_CPP_MIN_LOG_LEVEL="1")
+    LOGS.mkdir(parents=True, exist_ok=True)
+    log = os.open(LOGS / f"{peer}.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    for stream in 1, 2:
+        os.dup2(log, stream)
     server = _Server(module)
     pipe.send(None)
     while True:
@@ -100,6 +123,7 @@ def _serve(pipe: Any, peer: str) -> None:
         try:
             pipe.send(getattr(server, method)(*arguments))
         except Exception as error:
+            traceback.print_exc()
             pipe.send(Refused(f"refused ({type(error).__name__})"))
 
 
@@ -128,13 +152,15 @@ class Worker:
             if not self._pipe.poll(cap):
                 raise TimeoutError
             answer = self._pipe.recv()
-        except (EOFError, TimeoutError) as error:
+        except TimeoutError:
             self.close()
-            raise Refused(
-                "over the time cap"
-                if isinstance(error, TimeoutError)
-                else "not installed, or crashed"
-            ) from None
+            raise Refused(f"over {cap:g} s") from None
+        except EOFError:
+            self._process.join()
+            status = self._process.exitcode
+            self.close()
+            ending = signal.Signals(-status).name if status < 0 else f"status {status}"
+            raise Refused(f"ended with {ending}") from None
         os.kill(self._process.pid, signal.SIGSTOP)
         if isinstance(answer, Refused):
             raise answer
@@ -151,34 +177,70 @@ def workers(stack: contextlib.ExitStack, *peers: str) -> dict[str, Worker]:
     return {peer: stack.enter_context(contextlib.closing(Worker(peer))) for peer in peers}
 
 
-def race(
-    workers: Mapping[str, Worker],
-    request: tuple[Any, ...],
-    rounds: int,
-    seconds: float,
-    cap: float,
-    tolerance: float,
-    far_behind: float = 3,
-) -> dict[str, float | str]:
-    """Each library's median time over alternating rounds, or why it has none.
+class Race:
+    """Every library's time in each of the same alternating rounds, or why it has none."""
 
-    Every result is compared with ours, which comes first.
-    """
-    outcomes: dict[str, float | str] = {}
-    times: dict[str, list[float]] = {}
-    ours = workers[OURS].ask(*request, cap=600)
-    for peer, worker in workers.items():
+    def __init__(
+        self,
+        workers: Mapping[str, Worker],
+        request: tuple[Any, ...],
+        *,
+        rounds: int,
+        seconds: float,
+        setup_cap: float,
+        round_cap: float,
+        tolerance: float,
+        compared: slice = slice(None),
+    ) -> None:
+        """That part of every result must be within the tolerance of ours, which comes first.
+
+        A peer is left out if its setup and first call, or a round, pass their cap in seconds.
+        """
+        self.times: dict[str, list[float]] = {}
+        self.refusals: dict[str, str] = {}
+        ours = workers[OURS].ask(*request, cap=600)[compared]
+        if not 0 < np.linalg.norm(ours) < np.inf:
+            raise SystemExit(f"there is nothing to compare in the result of {request}")
+        for peer, worker in workers.items():
+            with self._noting_refusal(peer):
+                sample = ours if peer == OURS else worker.ask(*request, cap=setup_cap)[compared]
+                error = np.linalg.norm(sample - ours) / np.linalg.norm(ours)
+                if not error <= tolerance:
+                    raise SystemExit(f"{peer} is {error:.2g} off from {OURS} on {request}")
+                self.times[peer] = []
+        for number in range(rounds):
+            for peer in list(self.times)[:: -1 if number % 2 else 1]:
+                with self._noting_refusal(peer):
+                    cap = 600 if peer == OURS else round_cap
+                    self.times[peer].append(workers[peer].ask("time", seconds, cap=cap))
+
+    @contextlib.contextmanager
+    def _noting_refusal(self, peer: str) -> Iterator[None]:
         try:
-            sample = ours if peer == OURS else worker.ask(*request, cap=cap)
-            if not np.linalg.norm(sample - ours) <= tolerance * np.linalg.norm(ours):
-                raise SystemExit(f"{peer} and {OURS} disagree on {request}")
-            times[peer] = []
+            yield
         except Refused as reason:
-            outcomes[peer] = str(reason)
-    for number in range(rounds):
-        # One that is far behind the best of the others can't change the comparison.
-        best = min((min(t) for peer, t in times.items() if t and peer != OURS), default=np.inf)
-        for peer in list(times)[:: -1 if number % 2 else 1]:
-            if peer == OURS or not times[peer] or times[peer][0] < far_behind * best:
-                times[peer].append(workers[peer].ask("time", seconds, cap=600))
-    return {peer: outcomes.get(peer) or statistics.median(times[peer]) for peer in workers}
+            if peer == OURS:
+                raise
+            self.refusals[peer] = str(reason)
+            self.times.pop(peer, None)
+
+    def median(self, peer: str) -> float:
+        return statistics.median(self.times[peer])
+
+    def fastest(self, peers: Iterable[str]) -> str | None:
+        """None if none of them ran."""
+        return min(filter(self.times.__contains__, peers), key=self.median, default=None)
+
+    def speed_over(self, peer: str, ours: str = OURS) -> Ratio:
+        return Ratio.of(self.times[peer], self.times[ours])
+
+    def cell(self, peer: str, ours: str = OURS) -> str:
+        """Its time in ms and our speed over it, or why it has none."""
+        if peer not in self.times:
+            return self.refusals[peer]
+        time = f"{self.median(peer) * 1e3:.4g}"
+        return (
+            time
+            if peer == ours or ours not in self.times
+            else f"{time}, {self.speed_over(peer, ours)}"
+        )

@@ -1,10 +1,9 @@
 """This package: its own ops for layers, and enable() for models."""
 
-import contextlib
 import functools
 import os
-import sys
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -24,13 +23,12 @@ def model(name: str, training: bool, batch: int) -> Prepared:
         if training:
             raise NotImplementedError("it does not train")
         net, images = tensorflow_stock.network(name, batch)
-        with contextlib.redirect_stdout(sys.stderr):
-            small = tf_convxla.quantize(net, [images])
+        small = tf_convxla.quantize(net, [images])
         return functools.partial(tf.function(small), images), np.asarray
     tf_convxla.enable()
     return tensorflow_stock.model(name, training, batch)
 
 
-def server() -> Callable[[], None]:
+def server() -> Callable[[np.ndarray], Any]:
     tf_convxla.enable()
     return tensorflow_stock.server()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from typing import Any
 
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
@@ -23,10 +22,5 @@ def model(name: str, training: bool, batch: int) -> Prepared:
     interpreter = Interpreter(model_content=converted, num_threads=len(os.sched_getaffinity(0)))
     interpreter.allocate_tensors()
     (given,), (result,) = interpreter.get_input_details(), interpreter.get_output_details()
-
-    def call() -> Any:
-        interpreter.set_tensor(given["index"], images)
-        interpreter.invoke()
-        return interpreter.get_tensor(result["index"])
-
-    return call, lambda result: result
+    interpreter.set_tensor(given["index"], images)
+    return interpreter.invoke, lambda _: interpreter.get_tensor(result["index"])

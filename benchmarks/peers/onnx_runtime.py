@@ -13,6 +13,12 @@ from benchmarks.cases import Case
 from benchmarks.peers import Prepared
 
 
+def _session(model: Any) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = len(os.sched_getaffinity(0))
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
 def layer(case: Case, x: Any, w: Any, y: Any) -> Prepared:
     if case.direction != "forward":
         raise NotImplementedError("it has no gradients")
@@ -36,7 +42,24 @@ def layer(case: Case, x: Any, w: Any, y: Any) -> Prepared:
         [numpy_helper.from_array(w.transpose(3, 2, 0, 1), "w")],
     )
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = len(os.sched_getaffinity(0))
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    session = _session(model)
     return lambda: session.run(None, {"x": image})[0], lambda result: result.transpose(0, 2, 3, 1)
+
+
+def model(name: str, training: bool, batch: int) -> Prepared:
+    import tf2onnx  # Layers need no TensorFlow in this process.
+
+    from benchmarks.peers import tensorflow_stock
+
+    if training:
+        raise NotImplementedError("it does not train")
+    function, images = tensorflow_stock.frozen(name, batch)
+    (given,), (result,) = function.inputs, function.outputs
+    converted, _ = tf2onnx.convert.from_graph_def(
+        function.graph.as_graph_def(),
+        input_names=[given.name],
+        output_names=[result.name],
+        opset=17,
+    )
+    session = _session(converted)
+    return lambda: session.run(None, {given.name: images})[0], lambda result: result

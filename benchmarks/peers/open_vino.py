@@ -79,4 +79,5 @@ def model(name: str, training: bool, batch: int) -> Prepared:
         file.write(function.graph.as_graph_def().SerializeToString())
         file.flush()
         request = _request(openvino.Core().read_model(file.name))
-    return functools.partial(request.infer, images), lambda results: results[0]
+    call = functools.partial(request.infer, images, share_inputs=True, share_outputs=True)
+    return call, lambda results: results[0]

@@ -1,4 +1,4 @@
-"""PyTorch, channels last."""
+"""PyTorch, channels last, as it is or compiled."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from benchmarks.cases import Case
-from benchmarks.peers import PRECISION, Prepared
+from benchmarks.peers import COMPILE, PRECISION, Prepared
 
 
 def convolution(case: Case, x: Any, w: Any, y: Any, bias: Any = None) -> Callable[[], Any]:
@@ -33,6 +33,17 @@ def layer(case: Case, x: Any, w: Any, y: Any) -> Prepared:
     return convolution(case, *tensors), lambda result: result.permute(order).numpy()
 
 
+def _compiled(net: Any, images: Any, training: bool) -> Callable[[Any], Any]:
+    """The compiler cannot follow Keras's code, so it is given the ops that one call has run."""
+    from torch._inductor import config
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    config.freezing = not training  # It may then fold the norms and pack the filters.
+    with torch.set_grad_enabled(training):
+        traced = make_fx(lambda x: net(x), pre_dispatch=True)(images)
+    return torch.compile(traced, fullgraph=True)
+
+
 def model(name: str, training: bool, batch: int) -> Prepared:
     from benchmarks import networks
     from benchmarks.peers.pytorch_network import Network
@@ -43,6 +54,8 @@ def model(name: str, training: bool, batch: int) -> Prepared:
     images = torch.from_numpy(networks.inputs_for(source, batch))
     narrow = os.environ.get(PRECISION) == "bfloat16"
     forward = torch.autocast("cpu", torch.bfloat16, enabled=narrow)(net.__call__)
+    if os.environ.get(COMPILE):
+        forward = _compiled(net, images, training)
     if not training:
         for weight in net.weights.values():
             if narrow and weight.tensor.ndim > 1:

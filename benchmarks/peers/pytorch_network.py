@@ -31,8 +31,8 @@ class Weight:
         array = array[None] if array.ndim == 3 else array
         self._order = {4: (3, 2, 0, 1), 2: (1, 0)}.get(array.ndim, tuple(range(array.ndim)))
         layout = torch.channels_last if array.ndim == 4 else torch.contiguous_format
-        self.tensor = torch.from_numpy(array).permute(self._order).clone(memory_format=layout)
-        self.tensor.requires_grad = variable.trainable
+        tensor = torch.from_numpy(array).permute(self._order).clone(memory_format=layout)
+        self.tensor: Any = torch.nn.Parameter(tensor, variable.trainable)
 
     def as_in_keras(self, tensor: Any) -> np.ndarray:
         return np.transpose(tensor.numpy(), np.argsort(self._order)).reshape(self._shape)

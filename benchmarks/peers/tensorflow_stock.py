@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import concurrent.futures
 import functools
 import os
 import timeit
@@ -92,15 +91,9 @@ def model(name: str, training: bool, batch: int, jit_compile: bool = False) -> P
     return step, lambda _: networks.sample_of(m.numpy() for m in optimizer.momentums)
 
 
-def server() -> Callable[[], None]:
-    """After one warm-up, each call serves 8 new requests of 1 to 4 images, 48 to 159 a side."""
+def server() -> Callable[[np.ndarray], Any]:
+    """A network for images of any size, which has been called once."""
     net = keras.applications.ResNet50(weights=None, include_top=False)
     serve = tf.function(net, input_signature=[tf.TensorSpec([None, None, None, 3])])
     serve(tf.ones([1, 128, 128, 3]))
-    random, pool = np.random.default_rng(0), concurrent.futures.ThreadPoolExecutor(4)
-
-    def call() -> None:
-        shapes = [(random.choice([1, 1, 2, 4]), *random.integers(48, 160, 2), 3) for _ in range(8)]
-        list(pool.map(lambda shape: serve(tf.ones(shape)), shapes))
-
-    return call
+    return lambda images: serve(tf.constant(images))
