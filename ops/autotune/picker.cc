@@ -234,12 +234,9 @@ bool CheckChoice(const PickerInput& input, Device& device, Record& record) {
 void ChooseWithoutCheck(const PickerInput& input, Record& record) {
   const Candidate* best = nullptr;
   for (const Candidate& candidate : input.candidates) {
-    const auto outcome =
-        std::find_if(record.candidates.begin(), record.candidates.end(),
-                     [&](const Outcome& other) { return other.name == candidate.name; });
-    const bool is_known = outcome != record.candidates.end();
-    if (!candidate.refusal.empty() || (is_known && outcome->failed())) continue;
-    if (is_known && outcome->passed) {
+    const Outcome* const outcome = OutcomeOf(&record, candidate.name);
+    if (!candidate.refusal.empty() || (outcome && outcome->failed())) continue;
+    if (outcome && outcome->passed) {
       best = &candidate;
       break;
     }

@@ -46,6 +46,14 @@ inline bool HasFault(const Record& record) {
                      [](const Outcome& outcome) { return outcome.faulty(); });
 }
 
+// Null if there is no record, or it has no such candidate.
+inline const Outcome* OutcomeOf(const Record* record, const std::string& name) {
+  if (!record) return nullptr;
+  const auto found = std::find_if(record->candidates.begin(), record->candidates.end(),
+                                  [&](const Outcome& outcome) { return outcome.name == name; });
+  return found == record->candidates.end() ? nullptr : &*found;
+}
+
 }  // namespace convxla
 
 #endif  // OPS_AUTOTUNE_RECORD_H_

@@ -10,6 +10,10 @@
 
 namespace convxla {
 
+// What a check fills a result with first. It is a NaN in every float type, and not the one that a
+// GPU computes.
+constexpr uint8_t kUnwritten = 0xff;
+
 // Device memory between two zones of a known byte, which show a write outside it.
 class GuardedBuffer {
  public:

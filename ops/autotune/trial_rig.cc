@@ -1,12 +1,6 @@
 #include "ops/autotune/trial_rig.h"
 
 namespace convxla {
-namespace {
-
-// All ones is a NaN in every float type.
-constexpr uint8_t kUnwritten = 0xff;
-
-}  // namespace
 
 TrialRig::TrialRig(const Problem& problem, Device& device, bool random_data,
                    const Resources& resources)

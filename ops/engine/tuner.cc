@@ -50,13 +50,6 @@ Candidate AsCandidate(const std::string& name, const Plan& plan, Device& device)
           }};
 }
 
-const Outcome* OutcomeOf(const Record* record, const std::string& name) {
-  if (!record) return nullptr;
-  const auto found = std::find_if(record->candidates.begin(), record->candidates.end(),
-                                  [&](const Outcome& outcome) { return outcome.name == name; });
-  return found == record->candidates.end() ? nullptr : &*found;
-}
-
 // Whether the default algorithm won only because the others failed. On a GPU it is far slower.
 bool FellToDefault(const Record& record, const Device& device) {
   return device.description().is_gpu && record.algorithm == device.DefaultAlgorithms().front() &&

@@ -13,9 +13,6 @@
 namespace convxla {
 namespace {
 
-// All ones is a NaN in every float type, and not the one that a GPU computes.
-constexpr uint8_t kUnwritten = 0xff;
-
 // A few units in the last place.
 double Slack(DType type) {
   return type == DType::kF32 ? 1e-6 : type == DType::kF16 ? 2e-3 : type == DType::kBF16 ? 2e-2 : 0;
